@@ -1,0 +1,99 @@
+"""Real inference servers on loopback, for tests and benchmarks: context managers that give a URL."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+
+MODEL_ID = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL_NAME = "smol"
+CACHE = Path(__file__).resolve().parents[2] / ".cache"
+START_SECONDS = 120
+
+
+class Unavailable(Exception):
+    """This machine lacks a server or the model. A server that is there but does not start is an error."""
+
+
+@contextmanager
+def llama_cpp() -> Iterator[str]:
+    """llama-server with 4 slots of 1,024 tokens. Gives the base URL, ending in /v1."""
+    program, model, port = _find("llama.cpp", "llama-server"), gguf_file(), _free_port()
+    options = f"-a {MODEL_NAME} --host 127.0.0.1 --port {port} -t 1 -c 4096 -np 4 --metrics --offline --no-ui"
+    with _running([program, "-m", str(model), *options.split()], f"http://127.0.0.1:{port}/health"):
+        yield f"http://127.0.0.1:{port}/v1"
+
+
+def gguf_file() -> Path:
+    """The model as a GGUF file, downloaded and converted on first use."""
+    path = CACHE / f"{MODEL_NAME}.gguf"
+    if not path.exists():
+        from huggingface_hub import snapshot_download
+
+        files = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+        try:
+            folder = snapshot_download(MODEL_ID, allow_patterns=files)
+        except Exception as error:  # the type depends on the hub client's HTTP library
+            raise Unavailable(f"cannot download {MODEL_ID}: {error}") from error
+        # Offline, the hub client returns whatever it has cached, which may be the tokenizer alone.
+        if not all(Path(folder, name).exists() for name in files):
+            raise Unavailable(f"cannot download {MODEL_ID}: the cached copy is incomplete")
+        CACHE.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:  # a cut conversion must not look finished
+            draft = Path(scratch, path.name)
+            converter = Path(__file__).with_name("make_gguf.py")
+            subprocess.run([sys.executable, converter, folder, draft], check=True)
+            draft.replace(path)
+    return path
+
+
+def _find(package: str, program: str) -> str:
+    found = shutil.which(program, path=CACHE / package / "bin") or shutil.which(program)
+    if not found:
+        raise Unavailable(f"{program} is not installed: run `make servers`, or put it on PATH")
+    return found
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def _running(command: Sequence[str], health_url: str, env: Mapping[str, str] | None = None) -> Iterator[None]:
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env={**os.environ, **(env or {})}
+        ) as process,
+    ):
+        try:
+            deadline = time.monotonic() + START_SECONDS
+            while not _healthy(health_url):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    output = log.read()[-4000:].decode(errors="replace")
+                    raise RuntimeError(f"{command[0]} did not start:\n{output}")
+                time.sleep(0.1)
+            yield
+        finally:
+            process.terminate()
+            try:
+                process.wait(10)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+
+def _healthy(url: str) -> bool:
+    try:
+        return httpx.get(url, trust_env=False).is_success
+    except httpx.TransportError:
+        return False
