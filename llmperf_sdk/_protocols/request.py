@@ -1,0 +1,67 @@
+"""One request, in no service's terms."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from attrs import field, frozen
+
+from llmperf_sdk._errors import ConfigError, check_amount, check_count
+
+Message = Mapping[str, Any]
+
+
+def _stops(stop: str | Iterable[str] | None) -> tuple[str, ...]:
+    return (stop,) if isinstance(stop, str) else tuple(stop or ())
+
+
+@frozen
+class Request:
+    """What to ask of the model: a ``prompt`` or chat ``messages``. A setting left at None is not sent."""
+
+    prompt: str | Sequence[int] | None = None
+    """Text, or token ids for a backend that takes them. A chat backend sends text as one user message."""
+    output_tokens: int | None = field(default=None, kw_only=True)
+    """The length to ask for. It is forced where the server allows that, and a limit elsewhere."""
+    messages: Sequence[Message] | None = field(default=None, kw_only=True)
+    prompt_tokens: int | None = field(default=None, kw_only=True)
+    """The prompt's length, if the workload knows it. It is checked against the server's count."""
+    temperature: float | None = field(default=None, kw_only=True)
+    top_p: float | None = field(default=None, kw_only=True)
+    top_k: int | None = field(default=None, kw_only=True)
+    seed: int | None = field(default=None, kw_only=True)
+    stop: tuple[str, ...] = field(default=(), converter=_stops, kw_only=True)
+    tools: Sequence[Mapping[str, Any]] | None = field(default=None, kw_only=True)
+    """Tool definitions, in OpenAI's form."""
+    extra_body: Mapping[str, Any] | None = field(default=None, kw_only=True, repr=False)
+    """Fields to add to the body as they are. None as a value removes a field."""
+
+    def __attrs_post_init__(self) -> None:
+        if (self.prompt is None) == (self.messages is None):
+            raise ConfigError("a request takes either a prompt or messages")
+        if self.messages is not None:
+            if not self.messages or not all(isinstance(m, Mapping) and "role" in m for m in self.messages):
+                raise ConfigError('messages must be a list of objects, each with a "role"')
+        elif not isinstance(self.prompt, str) and not _is_token_ids(self.prompt):
+            raise ConfigError(f"a prompt must be text or a list of token ids, not {self.prompt!r:.60}")
+        for name, minimum in (("output_tokens", 1), ("prompt_tokens", 0), ("top_k", -1)):
+            if (count := getattr(self, name)) is not None:
+                check_count(name, count, minimum)
+        for name in ("temperature", "top_p"):
+            if (amount := getattr(self, name)) is not None:
+                check_amount(name, amount, zero=True)
+        if self.stop and not all(isinstance(stop, str) and stop for stop in self.stop):
+            raise ConfigError(f"stop sequences must be non-empty text, not {self.stop!r}")
+        if not isinstance(self.extra_body, Mapping | None):
+            raise ConfigError(f"extra_body must be a mapping, not {type(self.extra_body).__name__}")
+
+
+def _is_token_ids(prompt: object) -> bool:
+    return isinstance(prompt, list | tuple) and set(map(type, prompt)) == {int}
+
+
+def prompt_json(request: Request) -> bytes:
+    try:
+        return msgspec.json.encode(request.messages or request.prompt, enc_hook=dict)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"a prompt must be valid Unicode text or JSON: {error}") from None
