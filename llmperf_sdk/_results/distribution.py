@@ -1,0 +1,92 @@
+"""Percentiles that say how far they can be trusted."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from itertools import count
+from typing import TYPE_CHECKING, TypeAlias
+
+from attrs import Factory, frozen
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Values: TypeAlias = NDArray[np.float64]
+
+PERCENTILES = {"p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99}
+STATISTICS = ("mean", "min", "max", *PERCENTILES)
+# One timeout in thousands moves every rank a little. That is no reason to distrust the median.
+_NEGLIGIBLE_SHIFT = 0.01
+
+
+@frozen
+class Distribution:
+    """The values of one metric over successful requests. With no values, each statistic is None."""
+
+    count: int = 0
+    mean: float | None = None
+    min: float | None = None
+    max: float | None = None
+    p50: float | None = None
+    p90: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+    intervals: dict[str, tuple[float | None, float | None]] = Factory(dict)
+    """95% confidence for each percentile, if values are independent. None: beyond what the sample shows."""
+    too_few: tuple[str, ...] = ()
+    """The percentiles for which the sample is too small."""
+    lower_bounds: tuple[str, ...] = ()
+    """The statistics that timed-out or cancelled requests could have raised."""
+
+
+@cache
+def samples_needed(quantile: float) -> int:
+    """MLPerf's rule: enough that, with 99% confidence, at least two values lie beyond the percentile."""
+    return next(n for n in count(2) if quantile**n + n * (1 - quantile) * quantile ** (n - 1) <= 0.01)
+
+
+def distribution(values: "Sequence[float] | Values", cut_off: Sequence[float] = ()) -> Distribution:
+    """``cut_off`` has a value for each request that did not get to finish: infinity where it is unknown."""
+    import numpy as np
+
+    ordered = np.sort(np.asarray(values, dtype=np.float64))
+    if not len(ordered):
+        return Distribution()
+    statistics = _statistics(ordered)
+    worst = _statistics(np.sort(np.concatenate([ordered, cut_off]))) if cut_off else statistics
+    return Distribution(
+        count=len(ordered),
+        **statistics,
+        intervals={name: _interval(ordered, quantile) for name, quantile in PERCENTILES.items()},
+        too_few=tuple(name for name, q in PERCENTILES.items() if len(ordered) < samples_needed(q)),
+        lower_bounds=tuple(
+            name for name, value in statistics.items() if worst[name] - value > abs(value) * _NEGLIGIBLE_SHIFT
+        ),
+    )
+
+
+def _statistics(ordered: "Values") -> dict[str, float]:
+    extremes = {"mean": float(ordered.mean()), "min": float(ordered[0]), "max": float(ordered[-1])}
+    return extremes | {name: _interpolate(ordered, quantile) for name, quantile in PERCENTILES.items()}
+
+
+def _interpolate(ordered: "Values", quantile: float) -> float:
+    """numpy's own gives NaN beside an infinite value."""
+    rank = quantile * (len(ordered) - 1)
+    low, high = float(ordered[math.floor(rank)]), float(ordered[math.ceil(rank)])
+    return low if low == high else low + (high - low) * (rank % 1)
+
+
+def _interval(ordered: "Values", quantile: float) -> tuple[float | None, float | None]:
+    """The number of values below the true percentile is binomial, whatever their distribution."""
+    import numpy as np
+
+    n = len(ordered)
+    reach = 10 * math.sqrt(n) + 1
+    below = np.arange(max(0, int(n * quantile - reach)), min(n, int(n * quantile + reach)) + 1)
+    log_odds = np.log((n - below[:-1]) / (below[:-1] + 1) * quantile / (1 - quantile))
+    log_weights = np.concatenate([[0.0], np.cumsum(log_odds)])
+    cumulative = np.cumsum(np.exp(log_weights - log_weights.max()))
+    low, high = below[np.searchsorted(cumulative / cumulative[-1], [0.025, 0.975])]
+    return (float(ordered[low - 1]) if low else None, float(ordered[high]) if high < n else None)

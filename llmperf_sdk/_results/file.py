@@ -1,0 +1,116 @@
+"""The result file: JSON Lines with a header, a line for each record as it finishes, and an ending."""
+
+import os
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+from uuid import uuid4
+
+import msgspec
+from attrs import frozen
+
+from llmperf_sdk._errors import ConfigError, LLMPerfError
+from llmperf_sdk._protocols import Finding
+from llmperf_sdk._results.record import RequestRecord, Settings
+
+if TYPE_CHECKING:
+    from cattrs import Converter
+
+FORMAT = "llmperf_sdk.result"
+VERSION = 1
+
+
+@frozen
+class Ending:
+    """What only the running engine could know."""
+
+    stopped_at: float | None = None
+    """When sending stopped."""
+    findings: tuple[Finding, ...] = ()
+
+
+@cache
+def _converter() -> "Converter":
+    from cattrs import Converter
+
+    converter = Converter()
+    converter.register_unstructure_hook_func(lambda t: t in (Sequence[float], Sequence[int]), array.tolist)
+    return converter
+
+
+def _line(key: str, part: object) -> bytes:
+    plain = _converter().unstructure(part)
+    # Leaving out what is unknown or empty halves the file. Text is kept, since "" is not None.
+    kept = {name: value for name, value in plain.items() if value is not None and value not in ([], ())}
+    return msgspec.json.encode({key: kept}) + b"\n"
+
+
+def header_line(settings: Settings) -> bytes:
+    header = {"format": FORMAT, "version": VERSION, "settings": _converter().unstructure(settings)}
+    return msgspec.json.encode(header) + b"\n"
+
+
+def record_line(record: RequestRecord, *, warmup: bool) -> bytes:
+    return _line("warmup" if warmup else "record", record)
+
+
+def ending_line(ending: Ending) -> bytes:
+    return _line("end", ending)
+
+
+def create(path: str | PathLike[str]) -> BinaryIO:
+    try:
+        return open(path, "xb")
+    except FileExistsError:
+        raise ConfigError(f"{path} exists already; remove it, or choose another name") from None
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def writing(path: str | PathLike[str], *, overwrite: bool) -> Iterator[BinaryIO]:
+    """Write a file whole or not at all."""
+    target = Path(f"{path}.{uuid4().hex[:8]}.tmp" if overwrite else path)
+    stream = create(target)
+    try:
+        with stream:
+            yield stream
+        os.replace(target, path)
+    except BaseException as error:
+        with suppress(OSError):
+            target.unlink()
+        if isinstance(error, OSError):
+            raise LLMPerfError(f"cannot write {path}: {error.strerror}") from None
+        raise
+
+
+def save(
+    path: str | PathLike[str],
+    settings: Settings,
+    warmups: Iterable[RequestRecord],
+    records: Iterable[RequestRecord],
+    ending: Ending,
+    *,
+    overwrite: bool,
+) -> None:
+    with writing(path, overwrite=overwrite) as stream:
+        stream.write(header_line(settings))
+        stream.writelines(record_line(record, warmup=True) for record in warmups)
+        stream.writelines(record_line(record, warmup=False) for record in records)
+        stream.write(ending_line(ending))
+
+
+def structure(plain: object, kind: type[Any]) -> Any:
+    """Raises ValueError, naming the fields that are wrong."""
+    from cattrs import transform_error
+
+    try:
+        if not isinstance(plain, dict):
+            raise TypeError
+        return _converter().structure(plain, kind)
+    except Exception as error:
+        raise ValueError("; ".join(transform_error(error))) from None

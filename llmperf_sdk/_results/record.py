@@ -1,0 +1,128 @@
+"""What is kept of a run: its settings, and one record for each request that was due."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, Literal
+
+from attrs import Factory, field, frozen
+
+from llmperf_sdk._protocols.reply import ErrorKind
+
+Status = Literal["ok", "failed", "cancelled", "dropped"]
+CountedBy = Literal["server", "tokenizer"]
+
+
+def _packed(code: str, values: Iterable[Any]) -> Sequence[Any]:
+    """An array takes a quarter of a tuple's memory, and there is a value for each token of each request."""
+    return array(code, values)
+
+
+def _series(code: str) -> Any:
+    return field(default=(), converter=partial(_packed, code), repr=False, hash=False)
+
+
+@frozen
+class ToolCall:
+    name: str
+    arguments: str
+
+
+@frozen(kw_only=True)
+class RequestRecord:
+    """One request. Times are seconds, and what is unknown is None.
+
+    Fields that end in ``_at`` count from the start of the run; the other times count from ``sent_at``.
+    """
+
+    index: int
+    """The order in which requests fell due. Warm-up requests have their own numbering."""
+    status: Status
+    error: str | None = None
+    error_kind: ErrorKind | None = None
+    http_status: int | None = None
+
+    due_at: float | None = None
+    """None in a closed loop, which has no timetable."""
+    sent_at: float | None = None
+    """None if no byte was written."""
+    ended_at: float | None = None
+    """The end of the stream, which may be well after the last output."""
+    connect_time: float | None = None
+    """None on a reused connection."""
+    reconnected: bool = False
+    """A reused connection proved closed before any reply, and the request went out on a new one."""
+    client_lag: float = 0.0
+    """After a stall of this process: the most by which this record's output times may be late."""
+
+    ttft: float | None = None
+    time_to_answer: float | None = None
+    """To the first output that is not reasoning."""
+    latency: float | None = None
+    tpot: float | None = None
+    chunk_times: Sequence[float] = _series("d")
+    chunk_chars: Sequence[int] = _series("I")
+    chunk_tokens: Sequence[int] = _series("I")
+    """Hidden reasoning is in the first chunk, and invisible tokens after the last output are in none."""
+
+    prompt_tokens: int | None = None
+    output_tokens: int | None = None
+    prompt_counted_by: CountedBy | None = None
+    output_counted_by: CountedBy | None = None
+    requested_prompt_tokens: int | None = None
+    requested_output_tokens: int | None = None
+    server_prompt_tokens: int | None = None
+    server_output_tokens: int | None = None
+    cached_tokens: int | None = None
+    """The part of the prompt that the server says it had cached."""
+    reasoning_tokens: int | None = None
+    """The part of the output that was reasoning."""
+
+    prompt: str | None = field(default=None, repr=False)
+    prompt_ids: tuple[int, ...] = field(default=(), repr=False)
+    messages: tuple[dict[str, Any], ...] | None = field(default=None, repr=False, hash=False)
+    repeated_prompt: bool = False
+    """Another request of this run had the same prompt."""
+    text: str | None = field(default=None, repr=False)
+    reasoning: str | None = field(default=None, repr=False)
+    tool_calls: tuple[ToolCall, ...] = ()
+    finish_reason: str | None = None
+    response_id: str | None = None
+
+    @property
+    def send_lag(self) -> float | None:
+        return None if self.due_at is None or self.sent_at is None else self.sent_at - self.due_at
+
+    @property
+    def ttft_from_due(self) -> float | None:
+        return self._from_due(self.ttft)
+
+    @property
+    def latency_from_due(self) -> float | None:
+        return self._from_due(self.latency)
+
+    def _from_due(self, from_sent: float | None) -> float | None:
+        lag = self.send_lag
+        return None if from_sent is None or lag is None else lag + from_sent
+
+
+@frozen(kw_only=True)
+class Settings:
+    """How a run was set up. It holds no credential."""
+
+    backend: dict[str, Any] = Factory(dict)
+    """As the backend describes itself. For HTTP: ``url``, ``model``, ``transport`` and more."""
+    workload: dict[str, Any] = Factory(dict)
+    load: dict[str, Any] = Factory(dict)
+    tokenizer: dict[str, Any] | None = None
+    seed: int | None = None
+    requests: int | None = None
+    duration: float | None = None
+    warmup: int = 0
+    timeout: float | None = None
+    objectives: tuple[str, ...] = ()
+    setup_requests: tuple[str, ...] = ()
+    """Every request that was sent apart from the measured and warm-up ones."""
+    started: str | None = None
+    """The start of the run, in ISO 8601."""
+    versions: dict[str, str] = Factory(dict)
