@@ -1,0 +1,124 @@
+"""What words cost in one tokenizer, so that text can be composed to a length and not searched for."""
+
+import re
+import string
+from collections import deque
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import chain
+from random import Random
+
+from llmperf_sdk._errors import ConfigError
+from llmperf_sdk._plan import prose
+from llmperf_sdk._protocols import Tokenizer
+
+# A word with the space before it, or a few characters of a script that has no spaces.
+WORDS = re.compile(r"\s*(?:[A-Za-z]{1,24}|\S{1,6})")
+_LOOKS_SPECIAL = r"<\|[^|<>\s]{0,40}\|>|</?[a-z_]{1,20}\d{0,3}>|\[/?[A-Z_]{3,20}\]|<</?SYS>>"
+_MAX_CACHED = 200_000
+_ENOUGH_WORDS = 32
+
+
+class Lexicon:
+    """Costs are estimates, since tokens may merge across words. The final text is always counted."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        specials = sorted(filter(str.strip, getattr(tokenizer, "special_tokens", ())), key=len, reverse=True)
+        self.special = re.compile("|".join([*map(re.escape, specials), _LOOKS_SPECIAL]))
+        self._pieces: dict[str, tuple[str, int]] = {}
+        self._anchor = next(filter(self._survives, chain(("the", "a"), self._entries(range(512)))), "the")
+        self._anchor_cost = self.count(self._anchor)
+        # A tokenizer that only counts may not decode at all. Then nothing can be told unknown.
+        self._decodes = self._survives(self._anchor)
+
+    def count(self, text: str) -> int:
+        return len(self._tokenizer.encode(text))
+
+    def piece(self, text: str) -> tuple[str, int]:
+        """The text without the words that the tokenizer does not know, and its cost after other text."""
+        if (known := self._pieces.get(text)) is None:
+            words = WORDS.findall(text)
+            if len(words) > 1:
+                kept, costs = zip(*map(self.piece, words), strict=True)
+                known = "".join(kept), sum(costs)
+            elif words and (not self._decodes or self._survives(self._anchor + text)):
+                known = text, max(0, self.count(self._anchor + text) - self._anchor_cost)
+            else:
+                known = "", 0
+            if len(self._pieces) >= _MAX_CACHED:
+                self._pieces = {}
+            self._pieces[text] = known
+        return known
+
+    def _survives(self, text: str) -> bool:
+        """Unknown tokens fail this. Changes of case and spacing are the tokenizer's own business."""
+        try:
+            decoded = self._tokenizer.decode(self._tokenizer.encode(text))
+        except Exception:  # how some tokenizers refuse a character
+            return False
+        return "".join(decoded.casefold().split()) == "".join(text.casefold().split())
+
+    def _entries(self, ids: Iterable[int]) -> Iterator[str]:
+        for token in ids:
+            try:
+                entry = self._tokenizer.decode([token]).strip().removeprefix("##")
+            except Exception:  # a gap in the vocabulary
+                continue
+            if entry.isalpha() and len(entry) <= 24 and not self.special.search(entry):
+                yield entry
+
+    @cached_property
+    def vocabulary(self) -> list[str]:
+        """A fixed sample of the tokenizer's own words, each with a space in front."""
+        size = getattr(self._tokenizer, "vocab_size", 4096)
+        entries = dict.fromkeys(self._entries(Random(0).sample(range(size), min(size, 8192))))
+        return [word for entry in entries if (word := self.piece(f" {entry}")[0]) == f" {entry}"]
+
+    @cached_property
+    def words(self) -> list[str]:
+        """Ours where the tokenizer can spell them, the cheapest kind if there are plenty."""
+        words = [f" {word}" for word in dict.fromkeys(prose.CONTENT_WORDS) if self.piece(f" {word}")[1]]
+        if len(words) < _ENOUGH_WORDS:
+            words = [word for word in dict.fromkeys(words + self.vocabulary) if self.piece(word)[1]]
+        if not words:
+            raise ConfigError(f"the tokenizer {self._tokenizer.name} cannot encode any word")
+        single = [word for word in words if self.piece(word)[1] == 1]
+        return single if len(single) >= 4 * _ENOUGH_WORDS else words
+
+    @cached_property
+    def first_words(self) -> list[str]:
+        """Words to start a text with, where there is no space in front: no two alike, and cheap."""
+        forms = (form for word in self.words for form in (word[1:].capitalize(), word[1:]))
+        by_ids = {
+            tuple(self._tokenizer.encode(f)): f for f in forms if not self._decodes or self._survives(f)
+        }
+        single = [form for ids, form in by_ids.items() if len(ids) == 1]
+        return single if len(single) >= 4 * _ENOUGH_WORDS else list(by_ids.values())
+
+    @cached_property
+    def _endings(self) -> list[str]:
+        letters = dict.fromkeys([*string.ascii_lowercase, *"".join(self.words).replace(" ", "")][:200])
+        marks = [".", ",", *letters, *(f" {letter}" for letter in letters)]
+        return [mark for mark in marks if self.piece(mark)[1]]
+
+    def filler(self, room: int, random: Random) -> str:
+        """A word that costs at most ``room``, or else a letter or mark. Empty if none was found."""
+        for choices in (self.words, self._endings):
+            for word in random.choices(choices, k=8) if choices else ():
+                if self.piece(word)[1] <= room:
+                    return word
+        return ""
+
+
+_recent: deque[tuple[Tokenizer, Lexicon]] = deque(maxlen=4)
+
+
+def lexicon_of(tokenizer: Tokenizer) -> Lexicon:
+    """The last few are kept, by identity: a tokenizer need be neither hashable nor weakly referable."""
+    for known, lexicon in tuple(_recent):
+        if known is tokenizer:
+            return lexicon
+    lexicon = Lexicon(tokenizer)
+    _recent.append((tokenizer, lexicon))
+    return lexicon
