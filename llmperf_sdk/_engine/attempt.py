@@ -1,0 +1,33 @@
+"""Runs one request through a backend."""
+
+import anyio
+
+from llmperf_sdk._engine.feeder import Planned
+from llmperf_sdk._engine.transcribe import Job
+from llmperf_sdk._errors import explain
+from llmperf_sdk._protocols import Backend, Reply
+from llmperf_sdk._protocols.clock import Clock
+from llmperf_sdk._protocols.reply import Transcript
+
+
+async def attempt(backend: Backend, job: Job, planned: Planned, clock: Clock, timeout: float) -> Transcript:
+    """Leaves the outcome on the job, also when the run is cancelled."""
+    job.request, job.status = planned.request, "cancelled"
+    with anyio.move_on_after(timeout) as limit:
+        job.transcript = transcript = Transcript(clock)
+        transcript.streamed = getattr(backend, "stream", True) is not False
+        reply = Reply(transcript, planned.prepared)
+        try:
+            await backend.generate(planned.request, reply)
+        except (Exception, SystemExit) as error:
+            transcript.fail("adapter", f"the adapter raised {explain(error)}")
+        finally:
+            job.response_id = reply.response_id
+            if transcript.ended is None:
+                transcript.ended = clock.now()
+    if limit.cancel_called:
+        stage = "connecting" if transcript.sent is None else f"after {len(transcript.chunk_times)} chunks"
+        transcript.cut("timeout", f"timed out at {timeout:g} s, {stage}")
+    transcript.cut("truncated", f"the reply was cut: it stopped after {len(transcript.chunk_times)} chunks")
+    job.status = "failed" if transcript.failure else "ok"
+    return transcript

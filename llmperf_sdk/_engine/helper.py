@@ -1,0 +1,26 @@
+"""A thread that works beside the event loop without getting in its way."""
+
+import threading
+import time
+from collections.abc import Callable
+
+_SLICE = 0.0003
+
+
+class Helper:
+    def __init__(self, name: str, work: Callable[[], None]) -> None:
+        self.stopping = threading.Event()
+        # A daemon, so that a workload or callback that hangs cannot keep the process from exiting.
+        self.thread = threading.Thread(target=work, name=f"llmperf {name}", daemon=True)
+        self._awake_since = 0.0
+
+    def rest(self, seconds: float) -> bool:
+        """True once it is time to stop."""
+        stopping = self.stopping.wait(seconds)
+        self._awake_since = time.perf_counter()
+        return stopping
+
+    def give_way(self) -> None:
+        """Call between small jobs. Each system call of the loop would otherwise wait 5 ms for the GIL."""
+        if time.perf_counter() - self._awake_since > _SLICE:
+            self.rest(_SLICE)

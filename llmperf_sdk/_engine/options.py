@@ -1,0 +1,85 @@
+"""The options of a run, checked before any traffic."""
+
+from collections.abc import Callable, Iterable
+from os import PathLike
+
+from attrs import field, frozen
+
+from llmperf_sdk._errors import ConfigError, check_amount, check_count
+from llmperf_sdk._plan.loads import Concurrency, Load
+from llmperf_sdk._protocols import Backend, Workload
+from llmperf_sdk._results.objective import Objective
+
+
+@frozen(kw_only=True)
+class Progress:
+    """How far a run has come. Warm-up requests count only in ``in_flight`` and ``warmed_up``."""
+
+    elapsed: float
+    """Seconds since the load began."""
+    succeeded: int
+    failed: int
+    in_flight: int
+    warmed_up: int
+
+
+def _texts(objectives: Iterable[str]) -> tuple[str, ...]:
+    return (objectives,) if isinstance(objectives, str) else tuple(objectives)
+
+
+@frozen
+class Options:
+    load: Load
+    requests: int | None
+    duration: float | None
+    warmup: int
+    timeout: float
+    objectives: tuple[str, ...] = field(converter=_texts)
+    out: str | PathLike[str] | None
+    progress: Callable[[Progress], object] | None
+
+    @property
+    def ramp(self) -> float:
+        return self.load.ramp if isinstance(self.load, Concurrency) else 0.0
+
+    @property
+    def limit(self) -> int | None:
+        return None if self.requests is None else self.warmup + self.requests
+
+    @property
+    def first_wave(self) -> int:
+        """How many requests are needed at once."""
+        streams = self.load.streams if isinstance(self.load, Concurrency) else 1
+        return min(streams, self.limit or streams)
+
+    def check(self, backend: object, workload: object) -> None:
+        """Names every fault at once."""
+        bounded = self.requests is not None or self.duration is not None or getattr(workload, "finite", False)
+        rules = {
+            "the backend needs an async generate(request, reply); get_backend builds one by name": (
+                isinstance(backend, Backend)
+            ),
+            "the workload needs a requests(context) method": isinstance(workload, Workload),
+            "the load must be a shape, such as Concurrency(16) or Rate(5)": isinstance(self.load, Load),
+            "say when to stop, with requests or duration": bounded,
+            "progress must be a function": self.progress is None or callable(self.progress),
+            "out must be a path": isinstance(self.out, str | PathLike | None),
+        }
+        faults = [fault for fault, holds in rules.items() if not holds]
+
+        def collect(check: Callable[..., object], *args: object) -> None:
+            try:
+                check(*args)
+            except ConfigError as error:
+                faults.append(str(error))
+
+        if self.requests is not None:
+            collect(check_count, "requests", self.requests)
+        if self.duration is not None:
+            collect(check_amount, "duration", self.duration)
+        collect(check_count, "warmup", self.warmup, 0)
+        collect(check_amount, "timeout", self.timeout)
+        for objective in self.objectives:
+            collect(Objective.parse, objective)
+        if faults:
+            raise ConfigError("; ".join(faults))

@@ -1,0 +1,81 @@
+"""Collects finished requests, and appends them to the result file as they come."""
+
+from collections import deque
+from contextlib import suppress
+from operator import attrgetter
+from typing import BinaryIO
+
+from llmperf_sdk._engine.helper import Helper
+from llmperf_sdk._engine.transcribe import Job, Transcriber
+from llmperf_sdk._errors import explain
+from llmperf_sdk._protocols import Finding
+from llmperf_sdk._results import file
+from llmperf_sdk._results.record import RequestRecord, Settings
+from llmperf_sdk._results.result import Result
+
+_BACKLOG = 1024
+
+
+class Recorder:
+    def __init__(
+        self, settings: Settings, transcriber: Transcriber, findings: list[Finding], out: BinaryIO | None
+    ) -> None:
+        self._settings = settings
+        self._transcriber = transcriber
+        self._findings = findings
+        self._out = out
+        self._finished: deque[Job] = deque()
+        self._records: list[RequestRecord] = []
+        self._warmups: list[RequestRecord] = []
+        self._start = 0.0
+        self.add = self._finished.append
+        self.helper = Helper("recorder", self._work)
+        self._write(file.header_line(settings))
+        if out:  # the first record would otherwise compile the encoder while the clock runs
+            file.record_line(RequestRecord(index=0, status="dropped"), warmup=False)
+
+    def begin(self, start: float) -> None:
+        self._start = start
+        self.helper.thread.start()
+
+    def finish(self, deadline: float | None) -> Result:
+        """Call once no more is added. Without a ``deadline``, sending stopped at the last send."""
+        self.helper.stopping.set()
+        self.helper.thread.join()
+        self._drain()
+        last_sent = max((r.sent_at for r in self._records if r.sent_at is not None), default=None)
+        stopped_at = last_sent if deadline is None else deadline - self._start
+        self._write(file.ending_line(file.Ending(stopped_at, tuple(self._findings))))
+        records, warmups = (tuple(sorted(p, key=attrgetter("index"))) for p in (self._records, self._warmups))
+        ending = file.Ending(stopped_at, tuple(self._findings))
+        return Result(settings=self._settings, records=records, warmup_records=warmups, ending=ending)
+
+    def _work(self) -> None:
+        while not self.helper.rest(0.05):
+            self._drain()
+
+    def _drain(self) -> None:
+        lines = []
+        for _ in range(len(self._finished)):
+            job = self._finished.popleft()
+            record = self._transcriber.record(job, self._start)
+            (self._warmups if job.warmup else self._records).append(record)
+            if self._out:
+                lines.append(file.record_line(record, warmup=job.warmup))
+            if len(self._finished) < _BACKLOG:
+                self.helper.give_way()
+        self._write(b"".join(lines))
+
+    def _write(self, data: bytes) -> None:
+        if not self._out or not data:
+            return
+        try:
+            self._out.write(data)
+            self._out.flush()
+        except OSError as error:
+            message = f"Writing {self._out.name} failed, so that file is incomplete: {explain(error)}"
+            remedy = "This result is whole: save it somewhere else."
+            self._findings.append(Finding("write_failed", message, remedy))
+            with suppress(OSError):
+                self._out.close()
+            self._out = None

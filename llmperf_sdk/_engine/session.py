@@ -1,0 +1,215 @@
+"""One run, from set-up to result."""
+
+import gc
+import os
+import platform
+import secrets
+import sys
+import warnings
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+from typing import BinaryIO
+
+import anyio
+import anyio.from_thread
+import anyio.lowlevel
+
+from llmperf_sdk._engine.attempt import attempt
+from llmperf_sdk._engine.dispatcher import Dispatcher
+from llmperf_sdk._engine.feeder import Feeder
+from llmperf_sdk._engine.helper import Helper
+from llmperf_sdk._engine.options import Options, Progress
+from llmperf_sdk._engine.recorder import Recorder
+from llmperf_sdk._engine.transcribe import Job, Transcriber
+from llmperf_sdk._errors import ConfigError, LLMPerfError, explain
+from llmperf_sdk._protocols import Backend, Context, Finding, Form, Request, Tokenizer, Workload
+from llmperf_sdk._protocols.abilities import OpensSessions, Prepares, describe
+from llmperf_sdk._protocols.clock import Clock
+from llmperf_sdk._results import file
+from llmperf_sdk._results.record import Settings
+from llmperf_sdk._results.result import Result
+
+_SPARE_DESCRIPTORS = 32
+_WORTH_COLLECTING = 256
+
+
+class Session:
+    def __init__(self, backend: Backend, workload: Workload, options: Options) -> None:
+        options.check(backend, workload)
+        self._backend = backend
+        self._workload = workload
+        self._options = options
+        seed = getattr(workload, "seed", None)
+        self._seed: int = seed if isinstance(seed, int) else secrets.randbits(48)
+        tokenizer = getattr(workload, "tokenizer", None)
+        self._tokenizer = tokenizer if isinstance(tokenizer, Tokenizer) else None
+        self._findings: list[Finding] = []
+        self._setup_requests: list[str] = []
+        self.result: Result | None = None
+        """There as soon as the load has ended, even if it was cancelled."""
+
+    async def run(self) -> Result:
+        self._check_descriptors()
+        async with AsyncExitStack() as stack:
+            out = None
+            if self._options.out is not None:
+                out = file.create(self._options.out)
+                stack.callback(self._close, out)
+            await self._open_backend(stack)
+            feeder = self._make_feeder()
+            stack.push_async_callback(_dismiss, feeder.helper)
+            if await feeder.fill() >= _WORTH_COLLECTING and gc.isenabled():
+                gc.collect()  # else making those requests sets off a full collection as the first ones leave
+            return await self._measure(feeder, out)
+
+    def _close(self, out: BinaryIO) -> None:
+        with suppress(OSError):
+            out.close()
+            if self.result is None:  # nothing was measured, and the file would block the next try
+                os.unlink(out.name)
+
+    async def _open_backend(self, stack: AsyncExitStack) -> None:
+        backend = self._backend
+        try:
+            if isinstance(backend, OpensSessions):
+                self._backend = await stack.enter_async_context(backend.session())
+            elif isinstance(backend, AbstractAsyncContextManager):
+                await stack.enter_async_context(backend)
+        except LLMPerfError:
+            raise
+        except Exception as error:
+            raise LLMPerfError(f"setting up the backend raised {explain(error)}") from error
+
+    @property
+    def _form(self) -> Form:
+        return getattr(self._backend, "form", "text")
+
+    @property
+    def _mask(self) -> Callable[[str], str]:
+        return getattr(self._backend, "mask", str)
+
+    def _make_feeder(self) -> Feeder:
+        loop = anyio.lowlevel.current_token()
+
+        def count_on_server(request: Request) -> int:
+            return anyio.from_thread.run(self._count_on_server, feeder, request, token=loop)
+
+        def report(finding: Finding) -> None:
+            if all(finding.code != known.code for known in self._findings):
+                self._findings.append(finding)
+
+        context = Context(seed=self._seed, form=self._form, count_on_server=count_on_server, report=report)
+        prepare = self._backend.prepare if isinstance(self._backend, Prepares) else lambda request: None
+        options = self._options
+        feeder = Feeder(lambda: self._workload.requests(context), prepare, options.limit, options.first_wave)
+        return feeder
+
+    async def _count_on_server(self, feeder: Feeder, request: Request) -> int:
+        self._setup_requests.append("a short generation, to learn how the server counts a prompt")
+        planned = feeder.plan(request)
+        reply = await attempt(self._backend, Job(0, warmup=True), planned, Clock(), self._options.timeout)
+        if reply.failure:
+            raise ConfigError(self._mask(f"asking the server to count a prompt failed: {reply.failure[1]}"))
+        if not reply.usage.get("prompt_tokens"):
+            raise ConfigError('this server does not report prompt counts; use count="model" or "text"')
+        return reply.usage["prompt_tokens"]
+
+    async def _measure(self, feeder: Feeder, out: BinaryIO | None) -> Result:
+        transcriber = Transcriber(self._tokenizer, self._form, self._mask)
+        recorder = Recorder(self._settings(), transcriber, self._findings, out)
+        dispatcher = Dispatcher(self._backend, feeder, self._options, self._seed, recorder.add)
+        recorder.begin(dispatcher.start)
+        reporter = Helper("progress", lambda: self._report_progress(reporter, dispatcher))
+        reporter.thread.start()
+        try:
+            await dispatcher.run()
+            self._note_early_stop(feeder, dispatcher)
+        except BaseException:
+            remedy = "The records so far are true, but they cover less than was planned."
+            self._findings.insert(0, Finding("interrupted", "The run was interrupted.", remedy))
+            raise
+        finally:
+            try:
+                await _dismiss(reporter)
+                await _dismiss(recorder.helper)
+            finally:
+                self.result = recorder.finish(dispatcher.deadline if dispatcher.reached_deadline else None)
+        return self.result
+
+    def _note_early_stop(self, feeder: Feeder, dispatcher: Dispatcher) -> None:
+        options = self._options
+        if dispatcher.reached_deadline or dispatcher.outcomes.total() == options.limit:
+            return
+        if feeder.error or dispatcher.gave_up:
+            cause = dispatcher.gave_up or f"making a request raised {explain(feeder.error or Exception())}"
+            message = self._mask(f"The run stopped early: {cause}.")
+            self._findings.insert(0, Finding("stopped_early", message, "Mend that, and run again."))
+        elif options.requests is not None or options.duration is not None:
+            message = f"The workload ran out after {dispatcher.outcomes.total()} requests."
+            self._findings.append(Finding("workload_ended", message, "Supply more, or ask for less."))
+
+    def _report_progress(self, helper: Helper, dispatcher: Dispatcher) -> None:
+        stopping = False
+        while self._options.progress and not stopping:
+            stopping = helper.rest(0.2)
+            progress = Progress(
+                elapsed=dispatcher.clock.last_beat - dispatcher.start,
+                succeeded=dispatcher.outcomes["ok"],
+                failed=dispatcher.outcomes["failed"],
+                in_flight=dispatcher.in_flight,
+                warmed_up=dispatcher.outcomes["warmup"],
+            )
+            try:
+                self._options.progress(progress)
+            except Exception as error:
+                message = f"The progress callback raised {explain(error)}, and was not called again."
+                self._findings.append(Finding("progress_failed", message, "The measurement is unaffected."))
+                return
+
+    def _check_descriptors(self) -> None:
+        if sys.platform == "win32":
+            return
+        import resource
+
+        allowed, needed = resource.getrlimit(resource.RLIMIT_NOFILE)[0], self._options.first_wave
+        if 0 <= allowed < needed + _SPARE_DESCRIPTORS:
+            message = f"This process may open {allowed} files, which is too few for {needed} connections."
+            finding = Finding("descriptor_limit", message, "Raise the limit with ulimit -n.")
+            self._findings.append(finding)
+            warnings.warn(f"{finding.message} {finding.remedy}", RuntimeWarning, stacklevel=2)
+
+    def _settings(self) -> Settings:
+        options, backend = self._options, describe(self._backend)
+        return Settings(
+            setup_requests=(*backend.pop("setup_requests", ()), *self._setup_requests),
+            backend=backend,
+            workload=describe(self._workload),
+            load=describe(options.load),
+            tokenizer=None if self._tokenizer is None else describe(self._tokenizer),
+            seed=self._seed,
+            requests=options.requests,
+            duration=options.duration,
+            warmup=options.warmup,
+            timeout=options.timeout,
+            objectives=options.objectives,
+            started=datetime.now(UTC).isoformat(timespec="milliseconds"),
+            versions=dict(_versions()),
+        )
+
+
+async def _dismiss(helper: Helper) -> None:
+    """Stop a helper without blocking the loop. One that hangs in the user's code is left behind."""
+    helper.stopping.set()
+    with anyio.move_on_after(1, shield=True):
+        while helper.thread.is_alive():
+            await anyio.sleep(0.001)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    plugins = {e.dist.name: e.dist.version for e in metadata.entry_points(group="llmperf_sdk") if e.dist}
+    libraries = {name: metadata.version(name) for name in ("anyio", "httpx")}
+    return {**plugins, **libraries, "python": platform.python_version(), "system": platform.platform()}
