@@ -1,0 +1,5 @@
+"""For plugins that add an HTTP service: subclass ``HTTPBackend`` with the service's dialect."""
+
+from llmperf_sdk.http._backend import HTTPBackend
+
+__all__ = ["HTTPBackend"]

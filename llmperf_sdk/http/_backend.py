@@ -1,0 +1,272 @@
+"""The backend for any HTTP service. A subclass supplies the dialect, and does no I/O."""
+
+import copy
+import os
+import ssl
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, ClassVar, Literal, Self
+
+import attrs
+import httpx
+import msgspec
+
+from llmperf_sdk._errors import ConfigError, check_choice
+from llmperf_sdk._protocols import Form, Reply, Request
+from llmperf_sdk.http import _endpoint as endpoint
+from llmperf_sdk.http._exchange import Exchange
+from llmperf_sdk.http._portable import PortableTransport
+from llmperf_sdk.http._secrets import Mask, masked, secrets_in
+from llmperf_sdk.http._tuned import TunedTransport, why_not_tuned
+
+_SETTINGS = ("temperature", "top_p", "top_k", "seed", "stop")
+_MAX_MODELS_SHOWN = 12
+
+
+class HTTPBackend(ABC):
+    """Subclasses set ``name``, and write ``path``, ``body`` and ``read_event``. The rest is optional.
+
+    Args:
+        url: the service's base URL. Its path and query are kept.
+        model: if None, the server is asked, and must have only one.
+        api_key: if None, the provider's environment variable, for the provider's own host only.
+        headers: added to every request.
+        stream: without it there is no first token, only latency.
+        temperature, top_p, top_k, seed, stop, extra_body: defaults for requests that do not set them.
+        transport: "tuned", "httpx", or "auto" for the tuned one wherever it can run.
+        verify: True, False, a CA file or folder, or an SSL context (which may hold a client certificate).
+        http2: offer HTTP/2, through httpx.
+        client: an httpx client to send through. The caller closes it.
+    """
+
+    name: ClassVar[str]
+    form: Form = "text"
+    framing: ClassVar[Literal["sse", "ndjson"]] = "sse"
+    ends_with_body: ClassVar[bool] = False
+    """For a service with no end marker: a body that is complete is a proper end."""
+    supports: frozenset[str] = frozenset()
+    """What a request may carry beyond a text prompt and ``output_tokens``: other fields of ``Request`` by
+    name, and "token_ids". Anything else is refused before any traffic."""
+    models_path: str | None = None
+    default_url: str | None = None
+    url_variable: str | None = None
+    key_variable: str | None = None
+
+    def __init__(
+        self,
+        *,
+        url: str | None = None,
+        model: str | None = None,
+        api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        stream: bool = True,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        top_k: int | None = None,
+        seed: int | None = None,
+        stop: str | Iterable[str] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        transport: Literal["auto", "tuned", "httpx"] = "auto",
+        verify: endpoint.Verify = True,
+        http2: bool = False,
+        client: httpx.AsyncClient | None = None,
+    ) -> None:
+        check_choice("transport", transport, ("auto", "tuned", "httpx"))
+        for option, value, kind, wanted in (
+            ("stream", stream, bool, "True or False"),
+            ("http2", http2, bool, "True or False"),
+            ("model", model, str | None, "text"),
+            ("api_key", api_key, str | None, "text"),
+            ("client", client, httpx.AsyncClient | None, "an httpx.AsyncClient"),
+        ):
+            if not isinstance(value, kind):
+                raise ConfigError(f"{option} must be {wanted}, not {type(value).__name__}")
+        self.model = model
+        self.stream = stream
+        self._defaults = Request(
+            "", temperature=temperature, top_p=top_p, top_k=top_k, seed=seed, stop=stop, extra_body=extra_body
+        )
+        self._refuse_unsupported(self._defaults)
+        self._url, key = self._locate(url, api_key)
+        self.url = endpoint.shown(self._url)
+        """The base URL, without its credentials."""
+        given = endpoint.clean_headers(headers or {}) | endpoint.basic_auth(self._url)
+        self._headers = {
+            "user-agent": "llmperf_sdk",
+            "accept": "*/*",
+            "accept-encoding": "identity",  # compression would make the server hold tokens back
+            "content-type": "application/json",
+            **endpoint.clean_headers(self.headers(key)),
+            **given,
+        }
+        self.mask = Mask(
+            [key, self._url.password or self._url.username, *secrets_in(extra_body)],
+            [*given.items(), *self._url.params.multi_items(), *_from_client(client)],
+        )
+        self._wanted_transport, self._http2, self._client = transport, http2, client
+        self._tls: ssl.SSLContext | None = None
+        if self._url.scheme == "https" and not client:
+            self._tls = endpoint.tls_context(verify)
+        self._transport: TunedTransport | PortableTransport | None = None
+        self._setup_requests: tuple[str, ...] = ()
+
+    @abstractmethod
+    def path(self) -> str:
+        """What follows the base URL, such as "/completions"."""
+
+    @abstractmethod
+    def body(self, request: Request) -> dict[str, Any]:
+        """The JSON body. Fields whose value is None are left out, and ``extra_body`` is added afterwards."""
+
+    @abstractmethod
+    def read_event(self, data: bytes, reply: Reply) -> bool | None:
+        """Report what one event holds, and return True at the end marker.
+
+        Raise ValueError for an event that is malformed. Any other exception blames the adapter.
+        """
+
+    def read_body(self, data: bytes, reply: Reply) -> bool | None:
+        """Report a reply that was not streamed."""
+        return self.read_event(data, reply)
+
+    def read_headers(self, headers: Mapping[str, str], reply: Reply) -> None:
+        """Report what the response's headers hold. Their names are in lower case."""
+        return None
+
+    def headers(self, api_key: str | None) -> Mapping[str, str]:
+        """The service's own headers, authentication included."""
+        return {"authorization": f"Bearer {api_key}"} if api_key else {}
+
+    def model_names(self, listing: Any) -> list[str]:
+        """The models in the JSON that ``models_path`` gives."""
+        return [model["id"] for model in (listing["data"] if isinstance(listing, dict) else listing)]
+
+    def error_message(self, error: Any) -> str:
+        """The words in a JSON error."""
+        while isinstance(error, dict) and (
+            inner := error.get("message") or error.get("error") or error.get("detail")
+        ):
+            error = inner
+        return error if isinstance(error, str) else msgspec.json.encode(error).decode()
+
+    def describe(self) -> dict[str, object]:
+        """The settings to keep in a result. A subclass adds its own."""
+        defaults = {name: getattr(self._defaults, name) for name in (*_SETTINGS, "extra_body")}
+        return {
+            "url": self.url,
+            "model": self.model,
+            "stream": self.stream,
+            **{name: masked(value, self.mask) for name, value in defaults.items() if _is_set(value)},
+            **(self._transport.describe() if self._transport else {}),
+            "setup_requests": self._setup_requests,
+        }
+
+    def __repr__(self) -> str:
+        return f"<{self.name} backend for {self.model!r} at {self.url}>"
+
+    def prepare(self, request: Request) -> bytes:
+        self._refuse_unsupported(request)
+        defaults = {
+            name: value
+            for name in _SETTINGS
+            if _is_set(value := getattr(self._defaults, name)) and not _is_set(getattr(request, name))
+        }
+        body = self.body(attrs.evolve(request, **defaults) if defaults else request)
+        for extra in (self._defaults.extra_body, request.extra_body):
+            body = _merged(body, extra or {})
+        if body.get("n") not in (None, 1):
+            raise ConfigError("n must be 1: servers differ in whether their counts cover one choice or all")
+        try:
+            return msgspec.json.encode(body, enc_hook=dict)
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"the request's body is not JSON: {error}") from None
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[Self]:
+        """A copy with connections of its own, so that runs can share a backend."""
+        session = copy.copy(self)
+        proxy = None if self._client else endpoint.proxy_for(self._url)
+        portable = PortableTransport(self._headers, self._tls, proxy, self._http2, self._client)
+        obstacle = why_not_tuned(proxy=bool(proxy), http2=self._http2, client=bool(self._client))
+        if obstacle and self._wanted_transport == "tuned":
+            raise ConfigError(f'transport="tuned" does not work with {obstacle}; use "auto" or "httpx"')
+        try:
+            if self.model is None and self.models_path is not None:
+                session.model = await self._only_model(portable, self.models_path)
+                session._setup_requests = (f"GET {self.models_path}",)
+            session._transport = portable
+            if not obstacle and self._wanted_transport != "httpx":
+                session._transport = TunedTransport(self._headers, self._tls)
+            session._transport.aim(endpoint.join(self._url, session.path()))
+            yield session
+        finally:
+            await portable.close()
+            if session._transport:
+                await session._transport.close()
+
+    async def generate(self, request: Request, reply: Reply) -> None:
+        if self._transport is None:  # called by another backend that wraps this one
+            async with self.session() as session:
+                return await session.generate(request, reply)
+        body = reply.prepared if isinstance(reply.prepared, bytes) else self.prepare(request)
+        await self._transport.send(body, Exchange(self, reply))
+
+    def _locate(self, url: str | None, api_key: str | None) -> tuple[httpx.URL, str | None]:
+        """A key from the environment goes to its provider's address, and nowhere else."""
+        homes = [home for home in (os.environ.get(self.url_variable or ""), self.default_url) if home]
+        if not url and not homes:
+            raise ConfigError(f"the {self.name} backend needs a url")
+        address = endpoint.parse_url(url or homes[0])
+        if api_key is None and endpoint.origin(address) in map(
+            endpoint.origin, map(endpoint.parse_url, homes)
+        ):
+            api_key = os.environ.get(self.key_variable or "")
+        if api_key and not (api_key.strip().isascii() and api_key.strip().isprintable()):
+            raise ConfigError("the API key must be printable ASCII text on one line")
+        return address, api_key and api_key.strip()
+
+    def _refuse_unsupported(self, request: Request) -> None:
+        used = [name for name in (*_SETTINGS, "messages", "tools") if _is_set(getattr(request, name))]
+        if not isinstance(request.prompt, str | None):
+            used.append("token_ids")
+        if refused := [name for name in used if name not in self.supports]:
+            raise ConfigError(f"the {self.name} backend, as it is set up, cannot send {' or '.join(refused)}")
+
+    async def _only_model(self, transport: PortableTransport, path: str) -> str:
+        url = endpoint.join(self._url, path)
+        try:
+            names = self.model_names(await transport.fetch_json(url))
+        except (ConfigError, LookupError, TypeError) as error:
+            cause = error if isinstance(error, ConfigError) else "the answer is not a list of models"
+            raise ConfigError(
+                self.mask(f"no model was named, and asking {endpoint.shown(url)} failed: {cause}. ")
+                + "Check the URL and the API key, or name the model"
+            ) from None
+        if len(names) != 1:
+            listing = ", ".join(map(str, names[:_MAX_MODELS_SHOWN])) + ", ..." * (
+                len(names) > _MAX_MODELS_SHOWN
+            )
+            raise ConfigError(f"name the model: the server has {len(names)}: {listing}".removesuffix(": "))
+        return str(names[0])
+
+
+def _is_set(value: object) -> bool:
+    return value is not None and value != ()
+
+
+def _merged(body: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+    """Objects merge, so that one option can be added beside the dialect's own."""
+    merged = dict(body)
+    for name, value in extra.items():
+        both = isinstance(value, Mapping) and isinstance(merged.get(name), Mapping)
+        merged[name] = _merged(merged[name], value) if both else value
+    return {name: value for name, value in merged.items() if value is not None}
+
+
+def _from_client(client: httpx.AsyncClient | None) -> list[tuple[str, str]]:
+    if client is None:
+        return []
+    ordinary = ("accept", "accept-encoding", "connection", "user-agent")
+    headers = [(name, value) for name, value in client.headers.items() if name not in ordinary]
+    return [*headers, *client.params.multi_items()]
