@@ -1,0 +1,30 @@
+"""The ``llmperf`` command: a thin layer over the SDK. Unlike the library, it owns its process."""
+
+import sys
+import warnings
+
+import typer
+
+from llmperf_sdk._cli import inspecting, measuring, simulating
+from llmperf_sdk._cli.output import Exit, complain
+from llmperf_sdk._errors import LLMPerfError
+
+app = typer.Typer(
+    help="Measure how fast LLM inference services are.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, keys among them
+)
+for command in (measuring.run, inspecting.show, inspecting.plugins, simulating.demo, simulating.simulate):
+    app.command()(command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    warnings.showwarning = lambda message, *where, **more: complain("warning", message)
+    try:
+        app(prog_name="llmperf")
+    except LLMPerfError as error:
+        complain("error", error)
+        sys.exit(Exit.BAD_INPUT)

@@ -1,0 +1,71 @@
+"""Groups of flags as classes, so that several commands can share one."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import typer
+
+from llmperf_sdk._errors import ConfigError
+
+
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer a flag for each field of each parameter that is an attrs class."""
+    parameters = inspect.signature(command).parameters.values()
+    groups = {p.name: p.annotation for p in parameters if attrs.has(p.annotation)}
+    flags = [
+        flag.replace(kind=flag.KEYWORD_ONLY)
+        for p in parameters
+        for flag in (inspect.signature(p.annotation).parameters.values() if p.name in groups else [p])
+    ]
+
+    @functools.wraps(command)
+    def grouped(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field: values.pop(field) for field in attrs.fields_dict(group)})
+        command(**values)
+
+    grouped.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+    grouped.__annotations__ = {flag.name: flag.annotation for flag in flags}
+    return grouped
+
+
+def panel(title: str) -> Callable[..., Any]:
+    """Makes options that the help shows under one title."""
+    return lambda text, *names, **more: typer.Option(*names, help=text, rich_help_panel=title, **more)
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """Only what the user set, so that a plugin is not handed options that it lacks."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def pairs(flag: str, items: list[str] | None, separator: str) -> dict[str, str]:
+    if not all(separator in item for item in items or ()):
+        raise ConfigError(f"{flag} takes NAME{separator}VALUE")
+    return {name.strip(): value for name, _, value in (item.partition(separator) for item in items or ())}
+
+
+def plugin_options(flag: str, items: list[str] | None) -> dict[str, Any]:
+    """A value is JSON if it reads as JSON, and else text."""
+
+    def value_of(text: str) -> Any:
+        try:
+            return json.loads(text.lower() if text in ("True", "False") else text)
+        except ValueError:
+            return text
+
+    return {name.replace("-", "_"): value_of(text) for name, text in pairs(flag, items, "=").items()}
+
+
+def json_object(flag: str, text: str | None) -> dict[str, Any] | None:
+    try:
+        value = None if text is None else json.loads(text)
+    except ValueError as error:
+        raise ConfigError(f"{flag} is not valid JSON: {error}") from None
+    if not isinstance(value, dict | None):
+        raise ConfigError(f'{flag} must be a JSON object, like {{"min_p": 0.1}}')
+    return value
