@@ -33,9 +33,7 @@ class Context:
 
     seed: int = 0
     """All of the workload's randomness should follow from this."""
-    form: __all__ = ["Backend", "Context", "Finding", "Form", "Reply", "Request", "Tokenizer", "Workload"]
-
-Form = "text"
+    form: Form = "text"
     """Whether the backend sends a prompt as it is, or as chat messages that the server puts in a template."""
     count_on_server: Callable[[Request], int] = _no_server
     """Sends a set-up request and gives the server's count of its prompt. The result lists each call."""
