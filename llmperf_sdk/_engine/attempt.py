@@ -1,12 +1,14 @@
 """Runs one request through a backend."""
 
+import asyncio
+
 import anyio
 
 from llmperf_sdk._engine.feeder import Planned
 from llmperf_sdk._engine.transcribe import Job
 from llmperf_sdk._errors import explain
 from llmperf_sdk._protocols import Backend, Reply
-from llmperf_sdk._protocols.clock import Clock
+from llmperf_sdk._protocols.clock import Clock, running_asyncio_loop
 from llmperf_sdk._protocols.reply import Transcript
 
 
@@ -19,7 +21,9 @@ async def attempt(backend: Backend, job: Job, planned: Planned, clock: Clock, ti
         reply = Reply(transcript, planned.prepared)
         try:
             await backend.generate(planned.request, reply)
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and _is_being_cancelled():
+                raise
             transcript.fail("adapter", f"the adapter raised {explain(error)}")
         finally:
             job.response_id = reply.response_id
@@ -31,3 +35,9 @@ async def attempt(backend: Backend, job: Job, planned: Planned, clock: Clock, ti
     transcript.cut("truncated", f"the reply was cut: it stopped after {len(transcript.chunk_times)} chunks")
     job.status = "failed" if transcript.failure else "ok"
     return transcript
+
+
+def _is_being_cancelled() -> bool:
+    """An adapter that awaits a cancelled future of its own raises CancelledError too."""
+    task = asyncio.current_task() if running_asyncio_loop() else None
+    return task is not None and task.cancelling() > 0

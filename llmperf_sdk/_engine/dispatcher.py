@@ -159,5 +159,6 @@ class Dispatcher:
 
     def _drop(self, job: Job) -> None:
         # Past the end of a finite workload the timetable has times, but no requests.
-        if not self._feeder.exhausted or self._feeder.error:
+        if self._feeder.take() or not self._feeder.exhausted or self._feeder.error:
+            self.reached_deadline |= self.clock.now() > self.deadline
             self._record(job)

@@ -16,6 +16,7 @@ from llmperf_sdk._protocols.request import prompt_json
 _MAX_REQUESTS = 4096
 _MAX_BYTES = 16_000_000
 _HEAD_START = 1.0
+_PATIENCE = 300.0  # the first requests may have to load a tokenizer or a data set
 
 
 @frozen
@@ -45,15 +46,20 @@ class Feeder:
         self.error: BaseException | None = None
         self.helper = Helper("feeder", self._work)
 
-    async def fill(self) -> int:
+    async def fill(self, timeout: float) -> int:
         """Get ahead before the clock starts, and say how far. What goes wrong by then is raised."""
         self.helper.thread.start()
         began = None
+        made, made_at, patience = 0, time.perf_counter(), max(timeout, _PATIENCE)
         while not self._done and not self._full():
             if len(self._ready) >= self._first_wave:
                 began = began or time.perf_counter()
                 if time.perf_counter() - began > _HEAD_START:
                     break
+            elif len(self._ready) > made:
+                made, made_at = len(self._ready), time.perf_counter()
+            elif time.perf_counter() - made_at > patience:
+                raise ConfigError(f"the workload gave no request for {patience:g} s")
             await anyio.sleep(0.002)
         if isinstance(self.error, LLMPerfError):
             raise self.error

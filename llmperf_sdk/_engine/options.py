@@ -24,7 +24,8 @@ class Progress:
 
 
 def _texts(objectives: Iterable[str]) -> tuple[str, ...]:
-    return (objectives,) if isinstance(objectives, str) else tuple(objectives)
+    several = isinstance(objectives, Iterable) and not isinstance(objectives, str)
+    return tuple(objectives) if several else (str(objectives),)
 
 
 @frozen

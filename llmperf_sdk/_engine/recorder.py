@@ -5,8 +5,10 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import BinaryIO
 
+from attrs import astuple
+
 from llmperf_sdk._engine.helper import Helper
-from llmperf_sdk._engine.transcribe import Job, Transcriber
+from llmperf_sdk._engine.transcribe import Job, Transcriber, well_formed
 from llmperf_sdk._errors import explain
 from llmperf_sdk._protocols import Finding
 from llmperf_sdk._results import file
@@ -45,10 +47,13 @@ class Recorder:
         self._drain()
         last_sent = max((r.sent_at for r in self._records if r.sent_at is not None), default=None)
         stopped_at = last_sent if deadline is None else deadline - self._start
-        self._write(file.ending_line(file.Ending(stopped_at, tuple(self._findings))))
+        self._write(file.ending_line(self._ending(stopped_at)))
         records, warmups = (tuple(sorted(p, key=attrgetter("index"))) for p in (self._records, self._warmups))
-        ending = file.Ending(stopped_at, tuple(self._findings))
+        ending = self._ending(stopped_at)  # that last write may have added a finding
         return Result(settings=self._settings, records=records, warmup_records=warmups, ending=ending)
+
+    def _ending(self, stopped_at: float | None) -> file.Ending:
+        return file.Ending(stopped_at, tuple(Finding(*map(well_formed, astuple(f))) for f in self._findings))
 
     def _work(self) -> None:
         while not self.helper.rest(0.05):

@@ -58,12 +58,13 @@ class Session:
             if self._options.out is not None:
                 out = file.create(self._options.out)
                 stack.callback(self._close, out)
-            await self._open_backend(stack)
+            sources = await stack.enter_async_context(AsyncExitStack())
+            await self._open_backend(sources)
             feeder = self._make_feeder()
-            stack.push_async_callback(_dismiss, feeder.helper)
-            if await feeder.fill() >= _WORTH_COLLECTING and gc.isenabled():
+            sources.push_async_callback(_dismiss, feeder.helper)
+            if await feeder.fill(self._options.timeout) >= _WORTH_COLLECTING and gc.isenabled():
                 gc.collect()  # else making those requests sets off a full collection as the first ones leave
-            return await self._measure(feeder, out)
+            return await self._measure(feeder, sources, out)
 
     def _close(self, out: BinaryIO) -> None:
         with suppress(OSError):
@@ -82,6 +83,13 @@ class Session:
             raise
         except Exception as error:
             raise LLMPerfError(f"setting up the backend raised {explain(error)}") from error
+
+    async def _close_backend(self, stack: AsyncExitStack) -> None:
+        try:
+            await stack.aclose()
+        except Exception as error:
+            message = self._mask(f"Closing the backend raised {explain(error)}.")
+            self._findings.append(Finding("close_failed", message, "The measurement is unaffected."))
 
     @property
     def _form(self) -> Form:
@@ -117,7 +125,7 @@ class Session:
             raise ConfigError('this server does not report prompt counts; use count="model" or "text"')
         return reply.usage["prompt_tokens"]
 
-    async def _measure(self, feeder: Feeder, out: BinaryIO | None) -> Result:
+    async def _measure(self, feeder: Feeder, sources: AsyncExitStack, out: BinaryIO | None) -> Result:
         transcriber = Transcriber(self._tokenizer, self._form, self._mask)
         recorder = Recorder(self._settings(), transcriber, self._findings, out)
         dispatcher = Dispatcher(self._backend, feeder, self._options, self._seed, recorder.add)
@@ -127,6 +135,7 @@ class Session:
         try:
             await dispatcher.run()
             self._note_early_stop(feeder, dispatcher)
+            await self._close_backend(sources)
         except BaseException:
             remedy = "The records so far are true, but they cover less than was planned."
             self._findings.insert(0, Finding("interrupted", "The run was interrupted.", remedy))
@@ -143,11 +152,12 @@ class Session:
         options = self._options
         if dispatcher.reached_deadline or dispatcher.outcomes.total() == options.limit:
             return
+        only_warmup = dispatcher.outcomes.total() == dispatcher.outcomes["warmup"]
         if feeder.error or dispatcher.gave_up:
             cause = dispatcher.gave_up or f"making a request raised {explain(feeder.error or Exception())}"
             message = self._mask(f"The run stopped early: {cause}.")
             self._findings.insert(0, Finding("stopped_early", message, "Mend that, and run again."))
-        elif options.requests is not None or options.duration is not None:
+        elif options.requests is not None or options.duration is not None or only_warmup:
             message = f"The workload ran out after {dispatcher.outcomes.total()} requests."
             self._findings.append(Finding("workload_ended", message, "Supply more, or ask for less."))
 
@@ -156,7 +166,7 @@ class Session:
         while self._options.progress and not stopping:
             stopping = helper.rest(0.2)
             progress = Progress(
-                elapsed=dispatcher.clock.last_beat - dispatcher.start,
+                elapsed=max(0.0, dispatcher.clock.last_beat - dispatcher.start),
                 succeeded=dispatcher.outcomes["ok"],
                 failed=dispatcher.outcomes["failed"],
                 in_flight=dispatcher.in_flight,
@@ -183,6 +193,8 @@ class Session:
 
     def _settings(self) -> Settings:
         options, backend = self._options, describe(self._backend)
+        if getattr(self._backend, "stream", True) is False:
+            backend["stream"] = False
         return Settings(
             setup_requests=(*backend.pop("setup_requests", ()), *self._setup_requests),
             backend=backend,

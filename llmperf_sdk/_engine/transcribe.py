@@ -152,8 +152,12 @@ class Transcriber:
         return _unless_it_raises(lambda: sum(len(encode(text)) for text in texts if text))
 
     def _clean(self, text: str) -> str:
-        """No credential, and no lone surrogate, which JSON cannot hold."""
-        return self._mask(text if text.isascii() else text.encode(errors="replace").decode())
+        return self._mask(well_formed(text))
+
+
+def well_formed(text: str) -> str:
+    """Join surrogates that came in separate chunks, and replace lone ones, which JSON cannot hold."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _unless_it_raises(count: Callable[..., int], *args: object) -> int | None:

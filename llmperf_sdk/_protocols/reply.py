@@ -2,10 +2,11 @@
 
 from typing import Any, Literal
 
-from llmperf_sdk._errors import check_count
+from llmperf_sdk._errors import ConfigError, check_count
 from llmperf_sdk._protocols.clock import Clock
 
 ErrorKind = Literal["connection", "http", "server", "protocol", "truncated", "timeout", "client", "adapter"]
+_MAX_COUNT = 2**32 - 1  # the most that a record's packed counts hold
 
 
 class Transcript:
@@ -141,6 +142,8 @@ class Reply:
         for name, count in counts.items():
             if count is not None:
                 check_count(name, count, 0)
+                if count > _MAX_COUNT:
+                    raise ConfigError(f"{name} must be at most {_MAX_COUNT}, not {count}")
                 transcript.usage[name] = count
         if output_tokens is not None and transcript.chunk_open:
             transcript.running_totals.setdefault(len(transcript.chunk_times), output_tokens)
