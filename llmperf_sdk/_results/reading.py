@@ -1,7 +1,6 @@
 """Opens a result file of ours."""
 
 from collections.abc import Iterator
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,7 @@ def read_result(path: Path) -> Result | None:
         return None
     settings: Settings | None = None
     ending: Ending | None = None
-    parts: dict[str, list[RequestRecord]] = {"record": [], "warmup": []}
+    parts: dict[str, dict[int, RequestRecord]] = {"record": {}, "warmup": {}}
     for number, entry in _entries(path):
         try:
             if ending or (settings and "format" in entry):
@@ -38,14 +37,16 @@ def read_result(path: Path) -> Result | None:
             elif "end" in entry:
                 ending = structure(entry["end"], Ending)
             elif len(entry) == 1 and (key := next(iter(entry))) in parts:
-                parts[key].append(_record(entry[key]))
+                record = _record(entry[key])
+                if parts[key].setdefault(record.index, record) is not record:
+                    raise ValueError(f"{key} {record.index} is in the file twice")
             else:
                 raise ValueError("this is neither a record nor the ending")
         except ValueError as error:
             raise LLMPerfError(f"{path}, line {number}: {error}") from None
     if not settings:
         raise LLMPerfError(f"{path} is cut off inside its first line, so it holds no results")
-    records, warmups = (tuple(sorted(part, key=attrgetter("index"))) for part in parts.values())
+    records, warmups = (tuple(part[index] for index in sorted(part)) for part in parts.values())
     last_sent = max((record.sent_at or 0.0 for record in records), default=None)
     ending = ending or Ending(last_sent, (_UNFINISHED,))
     return Result(settings=settings, records=records, warmup_records=warmups, ending=ending)

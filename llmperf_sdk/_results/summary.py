@@ -159,7 +159,7 @@ def _peak(times: "Values", tokens: "Values", window: Window) -> float | None:
     """The most tokens in any whole second of the window."""
     import numpy as np
 
-    seconds = int(window.length)
+    seconds = int(window.length + ROUNDING)
     if not seconds:
         return None
     bins = np.maximum(times - window.start - ROUNDING, 0).astype(np.intp)

@@ -14,10 +14,12 @@ def share_out(shown: int, chunk_chars: Sequence[int], in_first: int | None = Non
     if chunks > 1 and in_first is not None:
         first = min(in_first, max(shown - chunks + 1, 1), shown)
         return [first, *share_out(shown - first, chunk_chars[1:])]
-    floor = int(shown >= chunks)
-    spare, chars = shown - floor * chunks, sum(chunk_chars)
-    edges = (round(spare * done / chars) for done in accumulate(chunk_chars, initial=0)) if chars else ()
-    return [floor + after - before for before, after in pairwise(edges)]
+    floor, chars = int(shown >= chunks), sum(chunk_chars)
+    edges = [0]
+    for number, done in enumerate(accumulate(chunk_chars), 1):
+        edge = max(round(shown * done / chars), edges[-1] + floor)
+        edges.append(min(edge, shown - floor * (chunks - number)))  # leave a token for each later chunk
+    return [after - before for before, after in pairwise(edges)]
 
 
 def has_end_token(finish_reason: str | None) -> bool:

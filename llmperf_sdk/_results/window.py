@@ -26,7 +26,7 @@ class Window:
     def measures(self, record: RequestRecord) -> bool:
         """Whether a request's latencies count: not if it left while the load was still building up."""
         began = began_at(record)
-        return self.whole_run or began is None or began >= self.start
+        return self.whole_run or began is None or began >= self.start - ROUNDING
 
     def holds(self, moments: Any) -> Any:
         """For a time or an array of them. Only one edge is inside, so adjoining windows share nothing."""
