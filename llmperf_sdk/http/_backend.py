@@ -210,17 +210,21 @@ class HTTPBackend(ABC):
             async with self.session() as session:
                 return await session.generate(request, reply)
         body = reply.prepared if isinstance(reply.prepared, bytes) else self.prepare(request)
-        await self._transport.send(body, Exchange(self, reply))
+        await self._transport.send(body, Exchange(self, request, reply))
 
     def _locate(self, url: str | None, api_key: str | None) -> tuple[httpx.URL, str | None]:
         """A key from the environment goes to its provider's address, and nowhere else."""
-        homes = [home for home in (os.environ.get(self.url_variable or ""), self.default_url) if home]
+        homes = [endpoint.parse_url(self.default_url)] if self.default_url else []
+        if configured := os.environ.get(self.url_variable or ""):
+            try:
+                homes.insert(0, endpoint.parse_url(configured))
+            except ConfigError as error:
+                if not url:
+                    raise ConfigError(f"{self.url_variable}: {error}") from None
         if not url and not homes:
             raise ConfigError(f"the {self.name} backend needs a url")
-        address = endpoint.parse_url(url or homes[0])
-        if api_key is None and endpoint.origin(address) in map(
-            endpoint.origin, map(endpoint.parse_url, homes)
-        ):
+        address = endpoint.parse_url(url) if url else homes[0]
+        if api_key is None and endpoint.origin(address) in map(endpoint.origin, homes):
             api_key = os.environ.get(self.key_variable or "")
         if api_key and not (api_key.strip().isascii() and api_key.strip().isprintable()):
             raise ConfigError("the API key must be printable ASCII text on one line")

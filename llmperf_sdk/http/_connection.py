@@ -73,7 +73,8 @@ class _Response:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self.status is None:
-            self.headers[name.decode("latin-1").lower()] = value.decode("latin-1").strip()
+            key, text = name.decode("latin-1").lower(), value.decode("latin-1").strip()
+            self.headers[key] = f"{self.headers[key]}, {text}" if key in self.headers else text
 
     def on_headers_complete(self) -> None:
         if (status := self.parser.get_status_code()) >= 200:
@@ -123,6 +124,8 @@ class Connection:
 
     async def request(self, message: bytes, exchange: Exchange) -> bool:
         """False if the connection closed without a byte of reply."""
+        if not self.is_open:  # the server hung up as soon as it had accepted
+            return False
         self._exchange = exchange
         self._response = response = _Response()
         self._done: asyncio.Future[str | None] = self._poller.loop.create_future()
@@ -213,6 +216,8 @@ class Connection:
             self._finish(None)
         if fault:
             self._hang_up(fault)
+        elif exchange.over:  # the headers alone can settle it
+            self.decode()
 
     def decode(self) -> None:
         if not (exchange := self._exchange):

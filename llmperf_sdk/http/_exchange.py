@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from llmperf_sdk._errors import explain
-from llmperf_sdk._protocols import Reply
+from llmperf_sdk._protocols import Reply, Request
 from llmperf_sdk._protocols.reply import ErrorKind
 from llmperf_sdk.http._framing import Event, Lines, ServerSentEvents, WholeBody
+from llmperf_sdk.http._secrets import Mask, secrets_in
 
 if TYPE_CHECKING:
     from llmperf_sdk.http._backend import HTTPBackend
@@ -22,8 +23,9 @@ _QUOTED_CHARS = 400
 
 
 class Exchange:
-    def __init__(self, dialect: "HTTPBackend", reply: Reply) -> None:
+    def __init__(self, dialect: "HTTPBackend", request: Request, reply: Reply) -> None:
         self._dialect = dialect
+        self._request = request
         self._reply = reply
         self.transcript = reply._transcript
         self.transcript.sent = None
@@ -67,7 +69,7 @@ class Exchange:
         if blind_since is None:
             return self._decode(events)
         # The kernel merges packets that wait, and keeps the later stamp: only the last event is sure of it.
-        doubtful = len(events) - exact
+        doubtful = len(events) - (exact and bool(events) and _ends_with(data, events[-1][0]))
         chunks = len(transcript.chunk_times)
         self._decode(events[:doubtful])
         if len(transcript.chunk_times) > chunks or not (exact or transcript.streamed):
@@ -82,7 +84,8 @@ class Exchange:
             self._fail("http", self._refusal())
         elif not self.over and self._framing:
             transcript.arrival = self._last_arrival
-            self._decode(self._framing.close(), unterminated=transcript.streamed or bool(broken))
+            early = "the stream ended in the middle of an event" if transcript.streamed else None
+            self._decode(self._framing.close(), unterminated=broken or early)
         if broken:
             transcript.cut("connection" if transcript.http_status is None else "truncated", broken)
         elif self._framing is None:
@@ -91,6 +94,8 @@ class Exchange:
             self._reply.finish()
         if transcript.finished and not (transcript.chunk_times or transcript.finish_reason):
             transcript.fail("protocol", "the reply ended with no output and no finish reason")
+        if transcript.failure:
+            transcript.failure = transcript.failure[0], self._mask(transcript.failure[1])
         self.over = True
 
     def _frame(self, data: bytes) -> list[Event]:
@@ -120,7 +125,8 @@ class Exchange:
             return WholeBody()
         return ServerSentEvents()
 
-    def _decode(self, events: list[Event], *, unterminated: bool = False) -> None:
+    def _decode(self, events: list[Event], *, unterminated: str | None = None) -> None:
+        """``unterminated`` is what to say if an event turns out to be only a part of one."""
         transcript, dialect = self.transcript, self._dialect
         read = dialect.read_body if type(self._framing) is WholeBody else dialect.read_event
         for data, is_error in events:
@@ -132,8 +138,9 @@ class Exchange:
                     self._reply.fail(self._message_in(data) or "the server sent an error event")
                 self.over = is_error or bool(read(data, self._reply)) or transcript.failure is not None
             except Exception as error:
-                # Half an event is how a cut stream looks, and not a fault of its own.
-                if not (unterminated and isinstance(error, ValueError)):
+                if unterminated and isinstance(error, ValueError):  # half an event is how a cut stream looks
+                    transcript.cut("truncated", unterminated)
+                else:
                     self._blame(error, data)
 
     def _blame(self, error: Exception, data: bytes) -> None:
@@ -159,7 +166,17 @@ class Exchange:
         except (ValueError, RecursionError):
             return self._quote(body)
 
+    def _mask(self, text: str) -> str:
+        """A server may echo a credential that only this request carried."""
+        return Mask(secrets_in(self._request.extra_body), ())(self._dialect.mask(text))
+
     def _quote(self, data: bytes) -> str:
         # Masked before it is cut short, or half a key could remain.
-        text = " ".join(self._dialect.mask(data[: 2 * _ERROR_BODY_BYTES].decode(errors="replace")).split())
+        text = " ".join(self._mask(data[: 2 * _ERROR_BODY_BYTES].decode(errors="replace")).split())
         return text if len(text) <= _QUOTED_CHARS else f"{text[:_QUOTED_CHARS]}..."
+
+
+def _ends_with(read: bytes, event: bytes) -> bool:
+    """False if a comment or the start of another event follows, since the stamp is then that one's."""
+    read, event = read.rstrip(), event.rstrip()
+    return read.endswith(event) or event.endswith(read)

@@ -2,7 +2,7 @@
 
 import ssl
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import anyio
 import httpx
@@ -117,6 +117,8 @@ class PortableTransport:
             return await pool.handle_async_request(httpx.Request(method, url, **parts))
         assert self._supplied
         request = self._supplied.build_request(method, url, timeout=None, **parts)
+        if self._supplied.params:  # httpx puts them in place of the URL's own query
+            request.url = request.url.copy_merge_params(url.params)
         return await self._supplied.send(request, stream=True, follow_redirects=False)
 
     async def _post(
@@ -124,13 +126,14 @@ class PortableTransport:
     ) -> httpx.Response | None:
         transcript, now = exchange.transcript, exchange.transcript.clock.now
         connecting_since: float | None = None
+        reused = False
 
         async def trace(step: str, info: Mapping[str, Any]) -> None:
-            nonlocal connecting_since
+            nonlocal connecting_since, reused
             if step.endswith(("connect_tcp.started", "connect_unix_socket.started")):
                 connecting_since, transcript.sent = now(), None
             elif step.endswith("send_request_headers.started") and info["request"].method != b"CONNECT":
-                transcript.sent = now()
+                transcript.sent, reused = now(), connecting_since is None
                 if connecting_since is not None:
                     transcript.connect_time = transcript.sent - connecting_since
 
@@ -142,7 +145,7 @@ class PortableTransport:
                 if transcript.sent is None or isinstance(error, httpx.ConnectError):
                     transcript.sent = None
                     transcript.fail(*connect_failure(error, self._url))
-                elif connecting_since is None and not transcript.reconnected and _found_closed(error):
+                elif reused and not transcript.reconnected and _found_closed(error):
                     transcript.reconnected = True
                     continue
                 elif isinstance(error, httpx.RemoteProtocolError) and not _found_closed(error):
@@ -157,14 +160,15 @@ class PortableTransport:
         broken = None
         with anyio.CancelScope() as lingering:
             try:
-                async for data in response.stream:  # type: ignore[union-attr]
-                    if exchange.over:
-                        continue
+                reads = aiter(cast(httpx.AsyncByteStream, response.stream))
+                while not exchange.over and (data := await anext(reads, None)) is not None:
                     now = clock.now()
                     exchange.feed(data, now, clock.blind_since(now))
-                    if exchange.over:
-                        exchange.end(now)
-                        lingering.deadline = anyio.current_time() + LINGER
+                if exchange.over:
+                    exchange.end(clock.now())
+                    lingering.deadline = anyio.current_time() + LINGER
+                    async for _ in reads:  # only a body read to its end leaves the connection reusable
+                        pass
             except _NETWORK_ERRORS as error:
                 broken = f"the connection broke during the reply ({explain(error)})"
         if not lingering.cancel_called:

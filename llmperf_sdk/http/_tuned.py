@@ -98,7 +98,8 @@ class TunedTransport:
                 if errors:  # "localhost" often names an IPv6 address that nothing listens on
                     self._addresses.sort(key=lambda known: known != address)
                 return connection
-        raise errors[-1]
+        # An address that this machine has no route to says less than one that refused.
+        raise next((error for error in errors if isinstance(error, ConnectionError)), errors[-1])
 
 
 async def _resolve(host: str, port: int) -> list[Any]:
