@@ -78,7 +78,7 @@ def read(data: bytes, reply: lp.Reply, error_message: Callable[[Any], str]) -> b
         reply.response_id = str(event.id)
     for choice in event.choices or ():
         if not choice.index:
-            _read_choice(choice, reply)
+            _read_choice(choice, reply, beside_usage=event.usage is not None)
     # Ollama fills in zeros until the end.
     if (usage := event.usage) and (usage.prompt_tokens or usage.completion_tokens):
         prompt, output = usage.prompt_tokens_details, usage.completion_tokens_details
@@ -91,7 +91,7 @@ def read(data: bytes, reply: lp.Reply, error_message: Callable[[Any], str]) -> b
     return bool(event.choices)
 
 
-def _read_choice(choice: _Choice, reply: lp.Reply) -> None:
+def _read_choice(choice: _Choice, reply: lp.Reply, *, beside_usage: bool) -> None:
     text, other_output = choice.text, False
     if delta := choice.delta or choice.message:
         # Some servers send the same reasoning under several names.
@@ -103,7 +103,8 @@ def _read_choice(choice: _Choice, reply: lp.Reply) -> None:
         content = _joined(delta.content) if isinstance(delta.content, list) else delta.content
         text = content or delta.refusal or text or content
     reason = choice.finish_reason
-    if text or (text == "" and not reason and not other_output):
+    # Empty text is a token that shows nothing, unless the event came to carry something else.
+    if text or (text == "" and not (reason or other_output or beside_usage)):
         reply.text(text)
     if reason in _FAILURES:
         reply.fail(f"the server gave up on the request (finish reason: {reason})")
