@@ -8,6 +8,7 @@ import anyio
 import anyio.lowlevel
 
 _BEAT = 0.002
+_CATCH_UP = 2 * _BEAT
 _STALL = _BEAT + max(0.003, 2 * time.get_clock_info("monotonic").resolution)
 
 
@@ -34,15 +35,20 @@ class Clock:
 
     def beat(self, now: float) -> None:
         if now - self.last_beat > _STALL:
-            self._stall = (self.last_beat, now)
+            self._stall = (self._stall_start(), now)
         self.last_beat = now
 
     def blind_since(self, now: float) -> float | None:
         """When the loop last looked, if it is in a stall or still catching up on one."""
         if now - self.last_beat > _STALL:
-            return self.last_beat
+            return self._stall_start()
         start, end = self._stall
-        return start if now - end <= _BEAT else None
+        return start if now - end <= _CATCH_UP else None
+
+    def _stall_start(self) -> float:
+        """A stall that begins before the loop has caught up on the last one continues it."""
+        start, end = self._stall
+        return start if self.last_beat - end <= _CATCH_UP else self.last_beat
 
     async def keep_beating(self) -> None:
         while True:

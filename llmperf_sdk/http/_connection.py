@@ -11,7 +11,7 @@ import httptools
 
 from llmperf_sdk.http._exchange import LINGER, Exchange
 from llmperf_sdk.http._poller import Poller
-from llmperf_sdk.http._stamps import CONTROL_BYTES, request_stamps
+from llmperf_sdk.http._stamps import CONTROL_BYTES, Packets, request_stamps
 
 _READ_BYTES = 65536
 _MAX_HEAD_BYTES = 2**20
@@ -96,6 +96,7 @@ class Connection:
         self._sock = sock
         self._tls = tls
         self._poller = poller
+        self._packets = Packets(sock)
         self.is_open = True
         self._unsent = memoryview(b"")
         self._exchange: Exchange | None = None
@@ -180,11 +181,14 @@ class Connection:
             return
         except OSError as error:
             return self._hang_up(f"the connection broke during the reply ({error.strerror})")
+        self._packets.reads += 1
         if data:
             if self._exchange is None or self._response.complete:
                 return self._hang_up(None)  # nobody asked for this
             stamp = self._poller.stamps.arrival(control, self._latest)
             self._latest = stamp or time.perf_counter()
+            if blind_since is not None and stamp is not None and not self._packets.may_have_merged():
+                blind_since = None
             self._parse(self._exchange, data, blind_since, exact=stamp is not None)
         if not raw or (self._tls and self._tls.closed):
             orderly = self._exchange is not None and self._response.ends_at_close

@@ -61,7 +61,7 @@ class Exchange:
         if self.over:
             return
         transcript = self.transcript
-        transcript.arrival = self._last_arrival = arrival
+        previous, transcript.arrival, self._last_arrival = self._last_arrival, arrival, arrival
         try:
             events = self._frame(data)
         except (ValueError, zlib.error) as error:
@@ -73,7 +73,7 @@ class Exchange:
         chunks = len(transcript.chunk_times)
         self._decode(events[:doubtful])
         if len(transcript.chunk_times) > chunks or not (exact or transcript.streamed):
-            transcript.note_lag(blind_since, arrival)
+            transcript.note_lag(max(blind_since, previous or blind_since), arrival)
         self._decode(events[doubtful:])
 
     def end(self, arrival: float, broken: str | None = None) -> None:

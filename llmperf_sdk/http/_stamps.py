@@ -11,6 +11,7 @@ import time
 
 _SO_TIMESTAMPNS = 35  # the socket module does not name it
 _TIMESPEC = struct.Struct("ll")
+_DATA_SEGMENTS_IN = struct.Struct("152xI")  # in struct tcp_info
 _TOLERANCE_NS = 20_000
 
 KERNEL_STAMPS = sys.platform == "linux"
@@ -58,3 +59,24 @@ class Stamps:
         seconds, nanoseconds = _TIMESPEC.unpack(control[0][2])
         stamp: float = (seconds * 1_000_000_000 + nanoseconds - self._offset) / 1e9
         return stamp if earliest <= stamp <= time.perf_counter() else None
+
+
+class Packets:
+    """Tells whether packets have merged on a socket: the kernel then counts more of them than we did reads."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self._sock = sock
+        self.reads = 0
+        self._surplus = self._received()
+
+    def may_have_merged(self) -> bool:
+        """Since this was last asked."""
+        before, self._surplus = self._surplus, self._received() - self.reads
+        return self._surplus != before
+
+    def _received(self) -> int:
+        """Zero where the kernel does not say, which reads as a merge."""
+        if sys.platform != "linux":
+            return 0
+        info = self._sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _DATA_SEGMENTS_IN.size)
+        return int(_DATA_SEGMENTS_IN.unpack(info)[0]) if len(info) == _DATA_SEGMENTS_IN.size else 0

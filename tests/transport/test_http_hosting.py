@@ -107,12 +107,8 @@ def run_with_stall(link, *during):
 
 
 def stall_is_reported(link, *during):
-    """A busy machine can add a stall of its own, and the shorter one is then the one on record."""
-    results = (run_with_stall(link, *during)[0] for _ in range(5))
-    return any(
-        result.records[0].client_lag >= 0.05 and "client_lag" in [finding.code for finding in result.findings]
-        for result in results
-    )
+    result = run_with_stall(link, *during)[0]
+    return result.records[0].client_lag >= 0.05 and "client_lag" in [f.code for f in result.findings]
 
 
 @linux_only
