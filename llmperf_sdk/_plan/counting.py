@@ -34,18 +34,18 @@ class PromptCounter:
         self._tokenizer = tokenizer
         self._form = form
         self._encode_chat = None
-        self._encode_prompt = tokenizer.encode
+        self.encode = tokenizer.encode
         if not bare and isinstance(tokenizer, EncodesChats):
             self._encode_chat = tokenizer.encode_chat
         if not bare and isinstance(tokenizer, EncodesPrompts):
-            self._encode_prompt = tokenizer.encode_prompt
+            self.encode = tokenizer.encode_prompt
         self.added = 0
         """What the server adds to every prompt, where it was asked."""
 
     def __call__(self, prompt: str | Sequence[int] | None, messages: Sequence[Message] | None = None) -> int:
         if isinstance(prompt, str):
             if self._form == "text":
-                return len(self._encode_prompt(prompt)) + self.added
+                return len(self.encode(prompt)) + self.added
             messages = [{"role": "user", "content": prompt}]
         if messages is None:
             return len(prompt or ())

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
 from random import Random
+from unicodedata import normalize
 
 from llmperf_sdk._errors import ConfigError
 from llmperf_sdk._plan import prose
@@ -14,7 +15,10 @@ from llmperf_sdk._protocols import Tokenizer
 
 # A word with the space before it, or a few characters of a script that has no spaces.
 WORDS = re.compile(r"\s*(?:[A-Za-z]{1,24}|\S{1,6})")
-_LOOKS_SPECIAL = r"<\|[^|<>\s]{0,40}\|>|</?[a-z_]{1,20}\d{0,3}>|\[/?[A-Z_]{3,20}\]|<</?SYS>>"
+_LOOKS_SPECIAL = (
+    r"<[|\uff5c][^|<>\s]{0,40}[|\uff5c]>|<</?SYS>>|\[(?:/?INST|CLS|SEP|PAD|UNK|g?MASK|/?TOOL_[A-Z]+)\]"
+    r"|</?(?:s|unk|pad|mask|cls|sep|bos|eos|think|tool_call|(?:start|end)_of_turn|extra_id_\d+)>"
+)
 _MAX_CACHED = 200_000
 _ENOUGH_WORDS = 32
 
@@ -50,6 +54,29 @@ class Lexicon:
                 self._pieces = {}
             self._pieces[text] = known
         return known
+
+    def as_first(self, piece: str) -> str:
+        """The piece as the start of a text, where words are spelled differently. Empty if it cannot be."""
+        text = piece if piece.isalpha() else self.piece(piece)[0].lstrip()
+        return text if not self._decodes or self._survives(text) else ""
+
+    def has_special(self, text: str) -> bool:
+        """Some tokenizers normalize first, which turns full-width brackets into plain ones."""
+        return bool(self.special.search(text if text.isascii() else text + normalize("NFKC", text)))
+
+    def has_unknown(self, text: str) -> bool:
+        """Words that are known one by one can still be unknown side by side."""
+        return bool(self._special_ids) and not self._special_ids.isdisjoint(self._tokenizer.encode(text))
+
+    @cached_property
+    def _special_ids(self) -> set[int]:
+        spellings = map(self._tokenizer.encode, getattr(self._tokenizer, "special_tokens", ()))
+        return {ids[0] for ids in spellings if len(ids) == 1} | {*getattr(self._tokenizer, "special_ids", ())}
+
+    @cached_property
+    def limits_word_length(self) -> bool:
+        """WordPiece gives up on a word of over 100 characters."""
+        return self._decodes and not self._survives(self._anchor * 120)
 
     def _survives(self, text: str) -> bool:
         """Unknown tokens fail this. Changes of case and spacing are the tokenizer's own business."""

@@ -2,54 +2,136 @@
 
 from collections.abc import Iterator
 from itertools import count
+from random import Random
 
-from attrs import field, frozen
-
-from llmperf_sdk._errors import ConfigError, check_choice, check_count
-from llmperf_sdk._plan.counting import COUNTS, Count, check_tokenizer, counter_for
-from llmperf_sdk._plan.exact import fresh_text
-from llmperf_sdk._plan.lexicon import lexicon_of
+from llmperf_sdk._errors import ConfigError, check_amount, check_choice, check_count
+from llmperf_sdk._plan.counting import COUNTS, Count, check_tokenizer
+from llmperf_sdk._plan.lengths import Length, as_lengths, described, draw, least
+from llmperf_sdk._plan.sources import Text, source_of
+from llmperf_sdk._plan.writer import PromptWriter
 from llmperf_sdk._protocols import Context, Request, Tokenizer
 
 
-@frozen
 class Synthetic:
-    """Endless prompts of exactly ``prompt_tokens`` tokens, no two with the same opening.
+    """Endless prompts of exact lengths, no two with the same opening unless sharing is asked for.
 
-    ``count`` says what the length includes: "model" is what the model sees, with special tokens and chat
-    template; "text" is the bare text; "server" asks the server what it adds. Without a ``seed``, each run
-    draws one and records it.
+    Args:
+        prompt_tokens: a length, a list to draw from, or ``Lengths``. It is the total: the system prompt and
+            the prefix are part of it.
+        output_tokens: the same, for the reply.
+        count: what the length includes. "model" is what the model sees, with special tokens and chat
+            template; "text" is the bare text; "server" asks the server what it adds.
+        seed: without one, each run draws one and records it.
+        text: "prose", "random" words of the vocabulary, or text files to take slices of.
+        system: a system prompt. A backend without chat gets it in front of the prompt.
+        prefix_tokens: start each prompt with a shared text of this length.
+        prefixes: how many different shared texts there are.
+        token_ids: send ids in place of text.
+        turns: requests in each conversation. Later ones carry the model's real replies.
+        turn_tokens: the bare length of each later message. By default, as much text as the first has.
+        think_time: seconds from a reply to the next turn.
     """
 
-    tokenizer: Tokenizer
-    prompt_tokens: int = field(kw_only=True)
-    output_tokens: int = field(kw_only=True)
-    count: Count = field(default="model", kw_only=True)
-    seed: int | None = field(default=None, kw_only=True)
-
-    def __attrs_post_init__(self) -> None:
-        check_tokenizer(self.tokenizer)
-        check_count("prompt_tokens", self.prompt_tokens)
-        check_count("output_tokens", self.output_tokens)
-        check_choice("count", self.count, COUNTS)
-        if self.seed is not None:
-            check_count("seed", self.seed, 0)
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        *,
+        prompt_tokens: Length,
+        output_tokens: Length,
+        count: Count = "model",
+        seed: int | None = None,
+        text: Text = "prose",
+        system: str | None = None,
+        prefix_tokens: int = 0,
+        prefixes: int = 1,
+        token_ids: bool = False,
+        turns: int = 1,
+        turn_tokens: Length | None = None,
+        think_time: float = 0,
+    ) -> None:
+        check_tokenizer(tokenizer)
+        check_choice("count", count, COUNTS)
+        if seed is not None:
+            check_count("seed", seed, 0)
+        check_count("prefix_tokens", prefix_tokens, 0)
+        check_count("prefixes", prefixes)
+        check_count("turns", turns)
+        check_amount("think_time", think_time, zero=True)
+        rules = {
+            "system must be text": isinstance(system, str | None),
+            "prefixes goes with prefix_tokens": prefixes == 1 or prefix_tokens,
+            "turn_tokens and think_time go with turns": turns > 1 or not (turn_tokens or think_time),
+            "a conversation cannot be sent as token ids": turns == 1 or not token_ids,
+        }
+        if faults := [fault for fault, holds in rules.items() if not holds]:
+            raise ConfigError("; ".join(faults))
+        self.tokenizer, self.seed = tokenizer, seed
+        self._prompt_tokens = as_lengths("prompt_tokens", prompt_tokens)
+        self._output_tokens = as_lengths("output_tokens", output_tokens)
+        self._turn_tokens = None if turn_tokens is None else as_lengths("turn_tokens", turn_tokens)
+        self._count, self._source, self._system, self._token_ids = (
+            count,
+            source_of(text),
+            system or None,
+            token_ids,
+        )
+        self._prefix_tokens, self._prefixes = prefix_tokens, prefixes
+        self._turns, self._think_time = turns, think_time
 
     def describe(self) -> dict[str, object]:
-        return {"prompt_tokens": self.prompt_tokens, "output_tokens": self.output_tokens, "count": self.count}
+        optional = {
+            "system": self._system,
+            "prefix_tokens": self._prefix_tokens,
+            "prefixes": self._prefix_tokens and self._prefixes,
+            "token_ids": self._token_ids,
+            "turns": self._turns > 1 and self._turns,
+            "turn_tokens": self._turn_tokens and described(self._turn_tokens),
+            "think_time": self._think_time,
+        }
+        return {
+            "prompt_tokens": described(self._prompt_tokens),
+            "output_tokens": described(self._output_tokens),
+            "count": self._count,
+            "text": self._source.name,
+            **{name: value for name, value in optional.items() if value},
+        }
 
     def requests(self, context: Context) -> Iterator[Request]:
         seed = context.seed if self.seed is None else self.seed
-        lexicon = lexicon_of(self.tokenizer)
-        samples = [fresh_text(lexicon, size, ~seed, size, lexicon.count) for size in (12, 48)]
-        probes = [Request(sample, output_tokens=1) for sample in samples]
-        measure = counter_for(self.tokenizer, self.count, context, probes)
-        overhead = measure(samples[0]) - lexicon.count(samples[0])
-        if self.prompt_tokens <= overhead:
-            raise ConfigError(
-                f"prompt_tokens={self.prompt_tokens} leaves no room for text: special tokens and the chat "
-                f'template take {overhead}. Ask for at least {overhead + 1}, or use count="text"'
-            )
+        writer = PromptWriter(
+            self.tokenizer,
+            self._count,
+            context,
+            seed,
+            source=self._source,
+            system=self._system,
+            token_ids=self._token_ids,
+        )
+        if (shortest := least(self._prompt_tokens)) is not None:
+            writer.check_room(shortest, self._prefix_tokens)
+        taken = writer.overhead + self._prefix_tokens
+        system_tokens = len(self.tokenizer.encode(self._system)) if self._system else 0
+        random = Random(f"{seed} lengths")
+        prefixes: dict[int, str] = {}
         for number in count():
-            prompt = fresh_text(lexicon, self.prompt_tokens, seed, number, measure, overhead)
-            yield Request(prompt, prompt_tokens=self.prompt_tokens, output_tokens=self.output_tokens)
+            tokens = draw(self._prompt_tokens, random, taken + 1)
+            group = random.randrange(self._prefixes)
+            shared = (system_tokens if number else 0) + (self._prefix_tokens if group in prefixes else 0)
+            if self._prefix_tokens and group not in prefixes:
+                prefixes[group] = writer.texts.bare(self._prefix_tokens, group, "prefix")
+            yield Request(
+                **writer.fields(
+                    tokens, number, prefix=prefixes.get(group, ""), prefix_tokens=self._prefix_tokens
+                ),
+                output_tokens=draw(self._output_tokens, random),
+                intended_cached_tokens=shared if self._system or self._prefix_tokens else None,
+                follow_ups=[
+                    self._later_turn(writer, number * self._turns + turn, tokens - taken, random)
+                    for turn in range(1, self._turns)
+                ],
+            )
+
+    def _later_turn(self, writer: PromptWriter, number: int, like_first: int, random: Random) -> Request:
+        tokens = draw(self._turn_tokens, random) if self._turn_tokens else like_first
+        text = writer.texts.bare(tokens, number, "turn")
+        return Request(text, output_tokens=draw(self._output_tokens, random), think_time=self._think_time)

@@ -35,6 +35,10 @@ class Context:
     """All of the workload's randomness should follow from this."""
     form: Form = "text"
     """Whether the backend sends a prompt as it is, or as chat messages that the server puts in a template."""
+    bounded: bool = False
+    """Whether the run stops by count or time, so that a finite workload may start over."""
+    check: Callable[[Request], object] = lambda request: None
+    """Raises ConfigError if the backend would refuse the request. It sends nothing."""
     count_on_server: Callable[[Request], int] = _no_server
     """Sends a set-up request and gives the server's count of its prompt. The result lists each call."""
     report: Callable[[Finding], None] = lambda finding: None

@@ -5,7 +5,7 @@ Plain attributes, read where they exist:
 - ``Backend.form`` ("text" or "chat") and ``Backend.stream``
 - ``Backend.mask``, a function that hides credentials in any text before it is recorded
 - ``Workload.tokenizer``, ``Workload.seed`` and ``Workload.finite``
-- ``Tokenizer.special_tokens`` and ``Tokenizer.vocab_size``
+- ``Tokenizer.special_tokens``, ``Tokenizer.special_ids`` and ``Tokenizer.vocab_size``
 """
 
 from collections.abc import Mapping, Sequence

@@ -9,6 +9,7 @@ from attrs import field, frozen
 from llmperf_sdk._errors import ConfigError, check_amount, check_count
 
 Message = Mapping[str, Any]
+_COUNTS = (("output_tokens", 1), ("prompt_tokens", 0), ("intended_cached_tokens", 0), ("top_k", -1))
 
 
 def _stops(stop: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -35,6 +36,17 @@ class Request:
     """Tool definitions, in OpenAI's form."""
     extra_body: Mapping[str, Any] | None = field(default=None, kw_only=True, repr=False)
     """Fields to add to the body as they are. None as a value removes a field."""
+    label: str | None = field(default=None, kw_only=True)
+    """A name to summarize by."""
+    at: float | None = field(default=None, kw_only=True)
+    """Seconds on a trace's own timeline, for the load ``Replay``."""
+    intended_cached_tokens: int | None = field(default=None, kw_only=True)
+    """How much of the prompt's start an earlier request had on purpose."""
+    follow_ups: Sequence["Request"] = field(default=(), kw_only=True)
+    """Later turns of a conversation. Each holds only what is new, and is sent after all that came before
+    it, the model's real replies included."""
+    think_time: float = field(default=0.0, kw_only=True)
+    """For a later turn: seconds to wait after the reply before it."""
 
     def __attrs_post_init__(self) -> None:
         if (self.prompt is None) == (self.messages is None):
@@ -44,12 +56,16 @@ class Request:
                 raise ConfigError('messages must be a list of objects, each with a "role"')
         elif not isinstance(self.prompt, str) and not _is_token_ids(self.prompt):
             raise ConfigError(f"a prompt must be text or a list of token ids, not {self.prompt!r:.60}")
-        for name, minimum in (("output_tokens", 1), ("prompt_tokens", 0), ("top_k", -1)):
+        for name, minimum in _COUNTS:
             if (count := getattr(self, name)) is not None:
                 check_count(name, count, minimum)
-        for name in ("temperature", "top_p"):
+        for name in ("temperature", "top_p", "at", "think_time"):
             if (amount := getattr(self, name)) is not None:
                 check_amount(name, amount, zero=True)
+        if not isinstance(self.label, str | None):
+            raise ConfigError(f"a label must be text, not {self.label!r}")
+        if self.follow_ups and not all(isinstance(t, Request) and not t.follow_ups for t in self.follow_ups):
+            raise ConfigError("follow_ups must be a list of requests that have none of their own")
         if self.stop and not all(isinstance(stop, str) and stop for stop in self.stop):
             raise ConfigError(f"stop sequences must be non-empty text, not {self.stop!r}")
         if not isinstance(self.extra_body, Mapping | None):

@@ -1,0 +1,101 @@
+"""Lengths that vary from request to request."""
+
+import math
+from collections.abc import Iterable
+from random import Random
+from typing import Literal
+
+from attrs import frozen
+
+from llmperf_sdk._errors import ConfigError, check_amount, check_count
+
+_DRAWS = 10_000
+
+
+@frozen(kw_only=True)
+class Lengths:
+    """A distribution of lengths in tokens. Build one with ``uniform``, ``normal`` or ``lognormal``.
+
+    A draw outside ``min`` and ``max`` is drawn again, so that no lengths pile up at the limits.
+    """
+
+    _kind: Literal["list", "uniform", "normal", "lognormal"]
+    _values: tuple[float, ...]
+    _min: int | None = None
+    _max: int | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if self._min is not None:
+            check_count("the least length", self._min)
+        if self._max is not None:
+            check_count("the greatest length", self._max, self._min or 1)
+
+    @classmethod
+    def uniform(cls, min: int, max: int) -> "Lengths":
+        """Both ends are included."""
+        return cls(kind="uniform", values=(min, max), min=min, max=max)
+
+    @classmethod
+    def normal(
+        cls, mean: float, deviation: float, *, min: int | None = None, max: int | None = None
+    ) -> "Lengths":
+        check_amount("mean", mean)
+        check_amount("deviation", deviation, zero=True)
+        return cls(kind="normal", values=(mean, deviation), min=min, max=max)
+
+    @classmethod
+    def lognormal(
+        cls, median: float, sigma: float, *, min: int | None = None, max: int | None = None
+    ) -> "Lengths":
+        """``sigma`` is the deviation of the length's natural logarithm."""
+        check_amount("median", median)
+        check_amount("sigma", sigma, zero=True)
+        if sigma > 4 and max is None:
+            raise ConfigError(
+                f"sigma is the deviation of the logarithm, and {sigma} needs a max; 1 is typical"
+            )
+        return cls(kind="lognormal", values=(median, sigma), min=min, max=max)
+
+    def __str__(self) -> str:
+        """As the command line spells it."""
+        limits = {} if self._kind in ("list", "uniform") else {"min": self._min, "max": self._max}
+        parts = [*map(str, self._values), *(f"{name}={n}" for name, n in limits.items() if n is not None)]
+        return f"{self._kind}:{','.join(parts)}".removeprefix("list:")
+
+
+Length = int | Iterable[int] | Lengths
+
+
+def as_lengths(name: str, length: Length) -> Lengths:
+    if isinstance(length, Lengths):
+        return length
+    values = tuple(length) if isinstance(length, Iterable) and not isinstance(length, str) else (length,)
+    for value in values or [length]:
+        check_count(name, value)
+    return Lengths(kind="list", values=values, min=min(values), max=max(values))  # type: ignore[arg-type,type-var]
+
+
+def least(lengths: Lengths) -> int | None:
+    """The shortest length that was asked for in so many words."""
+    return lengths._min
+
+
+def described(lengths: Lengths) -> int | str:
+    return int(text) if (text := str(lengths)).isdigit() else text
+
+
+def draw(lengths: Lengths, random: Random, at_least: int = 1) -> int:
+    low, high = max(at_least, lengths._min or 1), lengths._max or math.inf
+    for _ in range(_DRAWS):
+        match lengths._kind, lengths._values:
+            case "uniform", (first, last):
+                value: float = random.randint(int(first), int(last))
+            case "normal", (mean, deviation):
+                value = random.gauss(mean, deviation)
+            case "lognormal", (median, sigma):
+                value = median * math.exp(min(random.gauss(0, sigma), 50))
+            case _, values:
+                value = random.choice(values)
+        if low <= round(value) <= high:
+            return round(value)
+    raise ConfigError(f"the lengths {lengths} hardly ever lie between {low} and {high}")

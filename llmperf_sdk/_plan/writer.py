@@ -1,0 +1,133 @@
+"""Writes prompts of exact lengths, in the form that one run sends them."""
+
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain
+from random import Random
+from typing import Any
+
+from llmperf_sdk._errors import ConfigError, check_count
+from llmperf_sdk._plan.counting import Count, PromptCounter, check_tokenizer, counter_for
+from llmperf_sdk._plan.exact import Draft, opening
+from llmperf_sdk._plan.lexicon import lexicon_of
+from llmperf_sdk._plan.sources import Prose, Source
+from llmperf_sdk._protocols import Context, Request, Tokenizer
+
+
+class TextWriter:
+    """Numbered texts. Within a ``series``, each number opens with a title that no other has."""
+
+    def __init__(self, tokenizer: Tokenizer, seed: int, source: Source | None = None) -> None:
+        self.lexicon = lexicon_of(tokenizer)
+        self._seed = seed
+        self._source = source or Prose()
+        self._title_start = lru_cache(lambda series: Random(f"{seed} {series}").getrandbits(64))
+
+    def bare(self, tokens: int, number: int, series: str = "prompt") -> str:
+        return self.write(tokens, number, self.lexicon.count, series=series)
+
+    def write(
+        self,
+        tokens: int,
+        number: int,
+        measure: Callable[[str], int],
+        overhead: int = 0,
+        *,
+        series: str = "prompt",
+        first: bool = True,
+        lead: Sequence[str] = (),
+    ) -> str:
+        """``lead`` holds pieces to use up before the text's own."""
+        random = Random(f"{self._seed} {series} {number}")
+        pieces = chain(lead, self._pieces(series, number, random, first=first and not lead))
+        draft = Draft(self.lexicon, pieces, random, first=first)
+        return draft.fit(tokens, measure, overhead, checked=self._source.checked)
+
+    def block(self, tokens: int, number: int) -> list[str]:
+        """Pieces that are the same wherever this number comes."""
+        random = Random(f"{self._seed} block {number}")
+        draft = Draft(self.lexicon, self._pieces("block", number, random, first=False), random, first=False)
+        draft.extend(tokens)
+        return draft.parts
+
+    def _pieces(self, series: str, number: int, random: Random, *, first: bool) -> Iterator[str]:
+        title = opening(self.lexicon, self._title_start(series), number, first=first)
+        return chain(title, self._source.pieces(self.lexicon, random))
+
+
+class PromptWriter:
+    """Gives the fields of a Request whose prompt has exactly the asked length, as ``count`` defines it."""
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        count: Count,
+        context: Context,
+        seed: int,
+        *,
+        source: Source | None = None,
+        system: str | None = None,
+        token_ids: bool = False,
+    ) -> None:
+        if token_ids and context.form == "chat":
+            raise ConfigError(
+                'token-id prompts need a backend that sends plain prompts, as api="completions"'
+            )
+        self.texts = TextWriter(tokenizer, seed, source)
+        self._system = system
+        self._as_messages = system is not None and context.form == "chat"
+        self._encode = PromptCounter(tokenizer, "text", bare=count == "text").encode if token_ids else None
+        samples = [self.texts.bare(size, size, "probe") for size in (12, 48)]
+        probes = [Request(output_tokens=1, **self._shape(sample)) for sample in samples]
+        self._counter = counter_for(tokenizer, count, context, probes)
+        self.overhead = self._measure(samples[0]) - 12
+        """The tokens that special tokens, the chat template and the system prompt take."""
+
+    def check_room(self, tokens: int, prefix_tokens: int = 0) -> None:
+        if tokens <= (taken := self.overhead + prefix_tokens):
+            users = [
+                "special tokens",
+                "the system prompt" * bool(self._system),
+                "the prefix" * bool(prefix_tokens),
+            ]
+            remedy = "" if self._system or prefix_tokens else ', or use count="text"'
+            raise ConfigError(
+                f"a prompt of {tokens} tokens has no room for text: {', '.join(filter(None, users))} and the "
+                f"chat template take {taken}. Ask for at least {taken + 1}{remedy}"
+            )
+
+    def fields(
+        self, tokens: int, number: int, *, prefix: str = "", prefix_tokens: int = 0, lead: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """The ``prefix`` is kept whole. The ``lead`` pieces are used as far as they fit."""
+        self.check_room(tokens, prefix_tokens)
+        overhead = self.overhead + prefix_tokens
+        text = self.texts.write(
+            tokens, number, lambda text: self._measure(prefix + text), overhead, first=not prefix, lead=lead
+        )
+        return {"prompt_tokens": tokens, **self._shape(prefix + text)}
+
+    def _shape(self, text: str) -> dict[str, Any]:
+        if self._as_messages:
+            return {
+                "messages": [{"role": "system", "content": self._system}, {"role": "user", "content": text}]
+            }
+        text = text if self._system is None else f"{self._system}\n\n{text}"
+        return {"prompt": list(self._encode(text)) if self._encode else text}
+
+    def _measure(self, text: str) -> int:
+        shape = self._shape(text)
+        return self._counter(shape.get("prompt"), shape.get("messages"))
+
+
+def exact_prompt(tokenizer: Tokenizer, tokens: int, *, seed: int | None = None) -> str:
+    """Readable text that encodes to exactly ``tokens`` tokens, special tokens apart.
+
+    One seed always gives the same text, and different seeds open differently. Without a seed, one is drawn.
+    """
+    check_tokenizer(tokenizer)
+    check_count("tokens", tokens)
+    if seed is not None:
+        check_count("seed", seed, 0)
+    return TextWriter(tokenizer, 0).bare(tokens, secrets.randbits(48) if seed is None else seed)
