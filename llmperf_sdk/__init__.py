@@ -4,8 +4,9 @@ from llmperf_sdk._engine.options import Progress
 from llmperf_sdk._engine.run import arun, run
 from llmperf_sdk._errors import ConfigError, LLMPerfError
 from llmperf_sdk._plan.lengths import Lengths
-from llmperf_sdk._plan.loads import Concurrency, Rate
+from llmperf_sdk._plan.loads import Concurrency, Ramp, Rate, Replay, Stages
 from llmperf_sdk._plan.mix import Mix
+from llmperf_sdk._plan.recorded import Dataset, Trace
 from llmperf_sdk._plan.synthetic import Synthetic
 from llmperf_sdk._plan.writer import exact_prompt
 from llmperf_sdk._protocols import Backend, Context, Finding, Reply, Request, Tokenizer, Workload
@@ -20,21 +21,26 @@ __all__ = [
     "Concurrency",
     "ConfigError",
     "Context",
+    "Dataset",
     "Distribution",
     "Finding",
     "LLMPerfError",
     "Lengths",
     "Mix",
     "Progress",
+    "Ramp",
     "Rate",
+    "Replay",
     "Reply",
     "Request",
     "RequestRecord",
     "Result",
     "Settings",
+    "Stages",
     "Summary",
     "Synthetic",
     "Tokenizer",
+    "Trace",
     "Workload",
     "arun",
     "exact_prompt",

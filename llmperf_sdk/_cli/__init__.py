@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from llmperf_sdk._cli import inspecting, measuring, simulating
+from llmperf_sdk._cli import inspecting, measuring, prompting, simulating
 from llmperf_sdk._cli.output import Exit, complain
 from llmperf_sdk._errors import LLMPerfError
 
@@ -15,7 +15,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they would print local variables, keys among them
 )
-for command in (measuring.run, inspecting.show, inspecting.plugins, simulating.demo, simulating.simulate):
+for command in (
+    measuring.run,
+    prompting.prompts,
+    inspecting.show,
+    inspecting.plugins,
+    simulating.demo,
+    simulating.simulate,
+):
     app.command()(command)
 
 

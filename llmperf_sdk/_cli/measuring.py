@@ -15,10 +15,12 @@ from llmperf_sdk._cli.load_flags import LoadFlags
 from llmperf_sdk._cli.output import AsJson, Exit, exit_code, live_progress, print_result
 from llmperf_sdk._cli.workload_flags import WorkloadFlags
 from llmperf_sdk._engine import run as engine
+from llmperf_sdk._plan.recorded import Trace
+from llmperf_sdk._plan.schedule import stages_of
 from llmperf_sdk._protocols import Backend, Workload
 
 Out = Annotated[Path | None, typer.Option(help="A new file, to which records are appended as they finish.")]
-_DEFAULT_REQUESTS = 100
+DEFAULT_REQUESTS = 100
 
 
 @with_flag_groups
@@ -36,14 +38,15 @@ def run(
 
     Exit codes: 0 all requests succeeded, 1 none did, 2 bad input, 3 only some did, 130 interrupted.
     """
-    load.build()  # a wrong flag should not wait for the tokenizer to load
+    load.build(replay=bool(workload.trace))  # a wrong flag should not wait for the tokenizer to load
     measure(backend.build(), workload.build(), load, as_json, objectives=objective or (), out=out)
 
 
 def measure(backend: Backend, workload: Workload, load: LoadFlags, as_json: bool, **options: Any) -> None:
-    requests = load.requests
-    if requests is None and load.duration is None and not getattr(workload, "finite", False):
-        requests = _DEFAULT_REQUESTS
+    shape, requests = load.build(replay=isinstance(workload, Trace)), load.requests
+    seconds = load.duration or (sum(stage.seconds for stage in stages_of(shape)) if load.stage else None)
+    if requests is None and seconds is None and not getattr(workload, "finite", False):
+        requests = DEFAULT_REQUESTS
     options |= {
         "requests": requests,
         "duration": load.duration,
@@ -52,8 +55,8 @@ def measure(backend: Backend, workload: Workload, load: LoadFlags, as_json: bool
     }
     _tune_process()
     try:
-        with live_progress(requests, load.duration) as progress:
-            result = engine.run(backend, workload, load.build(), progress=progress, **options)
+        with live_progress(requests, seconds) as progress:
+            result = engine.run(backend, workload, shape, progress=progress, **options)
     except KeyboardInterrupt as interrupt:
         if (partial := getattr(interrupt, "result", None)) is not None:
             print_result(partial, as_json)

@@ -12,7 +12,7 @@ import msgspec
 import typer
 
 from llmperf_sdk._engine.options import Progress
-from llmperf_sdk._results.result import Result
+from llmperf_sdk._results.result import GROUPS, Result
 from llmperf_sdk._results.table import printable
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print settings, summary and findings as JSON.")]
@@ -33,6 +33,7 @@ def complain(kind: str, message: object) -> None:
 def print_result(result: Result, as_json: bool) -> None:
     if as_json:
         parts = {"settings": result.settings, "summary": result.summary, "findings": result.findings}
+        parts |= {f"by_{key}": groups for key in GROUPS if (groups := result.summary_by(key))}
         print(json.dumps(msgspec.to_builtins(parts), indent=2))
     else:
         print(result)

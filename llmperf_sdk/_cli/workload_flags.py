@@ -1,16 +1,24 @@
 """The flags that choose a tokenizer and a workload."""
 
-from typing import Annotated
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
 
 from attrs import frozen
 
 from llmperf_sdk._cli.flags import given, panel, plugin_options
 from llmperf_sdk._errors import ConfigError, build
+from llmperf_sdk._plan.lengths import parse_lengths
+from llmperf_sdk._plan.mix import Mix
+from llmperf_sdk._plan.recorded import Dataset, Trace
 from llmperf_sdk._plan.synthetic import Synthetic
 from llmperf_sdk._protocols import Tokenizer, Workload
 from llmperf_sdk._registry import get_tokenizer, get_workload
+from llmperf_sdk._textfile import numbered_lines
 
 flag = panel("Workload")
+_LENGTHS = "512, a list (128,512), uniform:MIN,MAX, normal:MEAN,DEVIATION or lognormal:MEDIAN,SIGMA"
+_SOURCES = ("dataset", "trace", "workload")
 
 
 @frozen
@@ -19,28 +27,38 @@ class WorkloadFlags:
     tokenizer_revision: Annotated[str | None, flag("A branch, tag or commit on the hub.")] = None
     trust_remote_code: Annotated[bool, flag("Run the tokenizer's own code.", "--trust-remote-code")] = False
     tokenizer_option: Annotated[list[str] | None, flag("Any other option, as NAME=VALUE. Repeatable.")] = None
-    prompt_tokens: Annotated[int | None, flag("The exact prompt length.", show_default="512")] = None
-    output_tokens: Annotated[int | None, flag("The output length.", show_default="64")] = None
+    prompt_tokens: Annotated[str | None, flag(f"{_LENGTHS}.", show_default="512")] = None
+    output_tokens: Annotated[str | None, flag("The same, for the reply.", show_default="64")] = None
     count: Annotated[str | None, flag("What the length includes: model, text or server.")] = None
     seed: Annotated[int | None, flag("Repeat an earlier run's prompts and arrival times.")] = None
-    workload: Annotated[str | None, flag("A plugin's workload, in place of generated prompts.")] = None
+    text: Annotated[list[str] | None, flag("prose, random, or a text file to slice. Repeatable.")] = None
+    system: Annotated[str | None, flag("A system prompt.")] = None
+    prefix_tokens: Annotated[int | None, flag("Start each prompt with a shared text this long.")] = None
+    prefixes: Annotated[int | None, flag("How many different shared texts.")] = None
+    token_ids: Annotated[bool, flag("Send ids in place of text.", "--token-ids")] = False
+    turns: Annotated[int | None, flag("Requests in each conversation.")] = None
+    turn_tokens: Annotated[str | None, flag("The length of each later message.")] = None
+    think_time: Annotated[float | None, flag("Seconds between turns.")] = None
+    dataset: Annotated[Path | None, flag("Send the prompts in this file.")] = None
+    column: Annotated[str | None, flag("The dataset's prompt column.")] = None
+    multi_turn: Annotated[bool, flag("Send all of the dataset's user turns.", "--multi-turn")] = False
+    trace: Annotated[Path | None, flag("Replay a Mooncake, Azure or BurstGPT trace.")] = None
+    mix: Annotated[
+        Path | None, flag("A TOML file: a table of these options and a weight for each label.")
+    ] = None
+    workload: Annotated[str | None, flag("A plugin's workload.")] = None
     workload_option: Annotated[list[str] | None, flag("Any other option, as NAME=VALUE. Repeatable.")] = None
 
     def build(self) -> Workload:
+        names = "prompt_tokens output_tokens count system prefix_tokens prefixes turns turn_tokens think_time"
         options = given(
             tokenizer=self._load_tokenizer(),
-            prompt_tokens=self.prompt_tokens,
-            output_tokens=self.output_tokens,
-            count=self.count,
-            seed=self.seed,
+            text=self.text[0] if self.text and len(self.text) == 1 else self.text or None,
+            token_ids=self.token_ids or None,
+            multi_turn=self.multi_turn or None,
+            **{name: getattr(self, name) for name in (*names.split(), "column", *_SOURCES)},
         ) | plugin_options("--workload-option", self.workload_option)
-        if self.workload:
-            return get_workload(self.workload, **options)
-        if self.tokenizer is None:
-            raise ConfigError(
-                "name the model's tokenizer with --tokenizer: a hub id, a folder or tiktoken:NAME"
-            )
-        return build("workload", Synthetic, **{"prompt_tokens": 512, "output_tokens": 64} | options)
+        return _mix(self.mix, options, self.seed) if self.mix else _single(options | given(seed=self.seed))
 
     def _load_tokenizer(self) -> Tokenizer | None:
         if self.tokenizer is None:
@@ -48,3 +66,43 @@ class WorkloadFlags:
         options = given(revision=self.tokenizer_revision, trust_remote_code=self.trust_remote_code or None)
         options |= plugin_options("--tokenizer-option", self.tokenizer_option)
         return get_tokenizer(self.tokenizer, **options)
+
+
+def _single(options: dict[str, Any]) -> Workload:
+    sources = {name: options.pop(name) for name in _SOURCES if name in options}
+    if len(sources) > 1:
+        raise ConfigError(f"{' and '.join(f'--{name}' for name in sources)} exclude each other")
+    for name in ("prompt_tokens", "output_tokens", "turn_tokens"):
+        if isinstance(text := options.get(name), str):
+            try:
+                options[name] = parse_lengths(text)
+            except ValueError as error:
+                cause = error if isinstance(error, ConfigError) else f"write {_LENGTHS}"
+                raise ConfigError(f"cannot read --{name.replace('_', '-')} {text}: {cause}") from None
+    if "workload" in sources:
+        return get_workload(sources["workload"], **options)
+    if "dataset" in sources:
+        return build("dataset", Dataset, sources["dataset"], **options)
+    if "tokenizer" not in options:
+        raise ConfigError("name the model's tokenizer with --tokenizer: a hub id, a folder or tiktoken:NAME")
+    if "trace" in sources:
+        return build("trace", Trace, sources["trace"], **options)
+    return build("workload", Synthetic, **{"prompt_tokens": 512, "output_tokens": 64} | options)
+
+
+def _mix(path: Path, defaults: dict[str, Any], seed: int | None) -> Mix:
+    try:
+        tables = tomllib.loads("".join(line for _, line in numbered_lines(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    parts, weights = {}, {}
+    for label, table in tables.items():
+        if not isinstance(table, dict):
+            raise ConfigError(f"{path}: {label} must stand in a table, such as [chat]")
+        options = {name.replace("-", "_"): value for name, value in table.items()}
+        weights[label] = options.pop("weight", 1)
+        try:
+            parts[label] = _single(defaults | options)
+        except ConfigError as error:
+            raise ConfigError(f"{path}, [{label}]: {error}") from None
+    return Mix(parts, weights=weights, seed=seed)

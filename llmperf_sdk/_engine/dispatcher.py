@@ -1,118 +1,102 @@
-"""Decides when each request leaves.
+"""Sends requests, and decides when sending stops.
 
 Streams are tasks that send one request after another. In a closed loop each makes its own next job. Under a
-timetable, jobs are queued as they fall due, and a stream is started for each while the limit allows.
+timetable, jobs are queued as they fall due, and a stream is started for each while the limit allows. A stream
+sees a conversation through all its turns.
 """
 
 import math
+from bisect import bisect_right
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from itertools import accumulate
 
 import anyio
-from anyio.abc import TaskGroup
+import anyio.lowlevel
 
 from llmperf_sdk._engine.attempt import attempt
 from llmperf_sdk._engine.feeder import Feeder, Planned
 from llmperf_sdk._engine.options import Options
 from llmperf_sdk._engine.transcribe import Job
-from llmperf_sdk._plan.loads import Concurrency, Rate, due_times
+from llmperf_sdk._errors import explain
 from llmperf_sdk._protocols import Backend
 from llmperf_sdk._protocols.clock import Clock
 from llmperf_sdk._protocols.reply import Transcript
 
 # A request due just before the deadline still leaves, although the loop reaches it just after.
 _GRACE = 0.05
+_ROUNDING = 1e-9
 _HOPELESS_STREAK = 100
 
 
 class Dispatcher:
     def __init__(
-        self, backend: Backend, feeder: Feeder, options: Options, seed: int, record: Callable[[Job], None]
+        self, backend: Backend, feeder: Feeder, options: Options, record: Callable[[Job], None]
     ) -> None:
         self._backend = backend
         self._feeder = feeder
         self._options = options
-        self._seed = seed
         self._record = record
-        self._sending = anyio.CancelScope()
-        self._waiting: deque[Job] = deque()
-        self._streams = 0
-        self._issued = 0
-        self._refusals = 0
+        self._stage_starts = [*accumulate((s.seconds for s in options.stages[:-1]), initial=0.0)]
+        self._pacing = anyio.CancelScope()
+        self._stopped = anyio.Event()
+        self._waiting: deque[tuple[Job, Planned | None]] = deque()
+        self._closed_loop = False
+        self._limit = 0.0
+        self._streams = self._issued = self._conversations = self._refusals = 0
         self.clock = Clock()
         self.start = self.clock.now()
-        self.deadline = math.inf
+        self.measuring = anyio.Event()
+        self.origin = self.deadline = math.inf
+        """When the measured part begins and ends. Both are known once ``measuring`` is set."""
         self.reached_deadline = False
         self.gave_up: str | None = None
         self.in_flight = 0
         self.outcomes = Counter[str]()
 
-    async def run(self) -> None:
-        load = self._options.load
+    async def run(self, pace: Callable[[], Awaitable[None]]) -> None:
         try:
             async with anyio.create_task_group() as background:
                 background.start_soon(self.clock.keep_beating)
-                async with anyio.create_task_group() as streams:
-                    with self._sending:
-                        if isinstance(load, Concurrency):
-                            await self._hold(load, streams)
-                        else:
-                            await self._pace(load, streams)
+                async with anyio.create_task_group() as self._tasks:
+                    with self._pacing:
+                        await pace()
                 background.cancel_scope.cancel()
         finally:
-            for job in self._waiting:
-                self._drop(job)
+            for job, planned in self._waiting:
+                self._drop(job, planned)
 
-    async def _hold(self, load: Concurrency, streams: TaskGroup) -> None:
-        for number in range(load.streams):
-            await self.clock.sleep_until(self.start + load.ramp * number / load.streams)
-            streams.start_soon(self._closed_stream)
+    def keep_busy(self, streams: int) -> None:
+        self._closed_loop, self._limit = True, streams
+        self._add_streams(streams)
 
-    async def _closed_stream(self) -> None:
-        while (planned := await self._next_request()) and (job := self._claim(self.clock.now())):
-            await self._send(job, planned)
-            if self._sending.cancel_called:
-                break
+    def follow_timetable(self, max_concurrency: int | None) -> None:
+        self._closed_loop, self._limit = False, max_concurrency or math.inf
+        self._add_streams(len(self._waiting))
 
-    async def _pace(self, load: Rate, streams: TaskGroup) -> None:
-        for offset in due_times(load, self._seed):
-            due = self.start + offset
-            await self.clock.sleep_until(min(due, self.deadline))
-            if not (job := self._claim(due)):
-                break
+    async def wait_until(self, moment: float) -> None:
+        """For the pacer, which is cancelled instead if sending stops first."""
+        await self.clock.sleep_until(min(moment, self.deadline))
+        if self._is_over(moment):
+            self._pacing.cancel()
+            await anyio.lowlevel.checkpoint()
+
+    async def fall_due(self, due: float, planned: Planned | None = None) -> None:
+        if job := self._claim(due):
             job.due = due
-            self._waiting.append(job)
-            if self._streams < (load.max_concurrency or math.inf):
-                self._streams += 1
-                streams.start_soon(self._timed_stream)
-            if self._sending.cancel_called:
-                break
-            await self.clock.share_loop()
+            self._waiting.append((job, planned))
+            self._add_streams(1)
+        await self.clock.share_loop()
 
-    async def _timed_stream(self) -> None:
-        while self._waiting and not self.gave_up and self.clock.now() <= self.deadline + _GRACE:
-            job = self._waiting.popleft()
-            planned = None
-            try:
-                planned = await self._next_request()
-            finally:
-                if not planned:
-                    self._drop(job)
-            if planned:
-                await self._send(job, planned)
-            if self.clock.now() > self.deadline:
-                break
-        self._streams -= 1
-
-    async def _next_request(self) -> Planned | None:
+    async def next_request(self) -> Planned | None:
         """None when there will be no more. Time spent waiting here shows as load not reached."""
         give_up_at = self.clock.now() + self._options.timeout
         while not (planned := self._feeder.take()):
             now = self.clock.now()
             if now > give_up_at:
-                self.gave_up = f"the workload gave no request for {self._options.timeout:g} s"
+                self._give_up(f"the workload gave no request for {self._options.timeout:g} s")
             if self._feeder.exhausted or self.gave_up:
-                self._sending.cancel()
+                self._pacing.cancel()
                 return None
             if now > self.deadline:
                 self.reached_deadline = True
@@ -120,23 +104,95 @@ class Dispatcher:
             await anyio.sleep(0.001)
         return planned
 
+    def _add_streams(self, most: int) -> None:
+        for _ in range(int(min(most, self._limit - self._streams))):
+            self._streams += 1
+            self._tasks.start_soon(self._stream)
+
+    async def _stream(self) -> None:
+        while self._streams <= self._limit and (work := await self._next_work()):
+            await self._converse(*work)
+            if self._waiting and self.clock.now() > self.deadline:
+                break
+        self._streams -= 1
+
+    async def _next_work(self) -> tuple[Job, Planned] | None:
+        if self._waiting:
+            if self.gave_up or self.clock.now() > self.deadline + _GRACE:
+                return None
+            job, planned = self._waiting.popleft()
+            try:
+                planned = planned or await self.next_request()
+            finally:
+                if not planned:
+                    self._drop(job, None)
+            return (job, planned) if planned else None
+        if self._closed_loop and not self._stopped.is_set() and (planned := await self.next_request()):
+            return (claimed, planned) if (claimed := self._claim(self.clock.now())) else None
+        return None
+
+    async def _converse(self, job: Job, planned: Planned) -> None:
+        if planned.request.follow_ups:
+            job.conversation, job.turn = self._conversations, 1
+            self._conversations += 1
+        transcript = await self._send(job, planned)
+        while planned.request.follow_ups and job.status == "ok":
+            due = (transcript.ended or self.clock.now()) + planned.request.follow_ups[0].think_time
+            try:
+                planned = self._feeder.plan_next_turn(planned.request, transcript)
+            except Exception as error:
+                return self._give_up(f"making a request raised {explain(error)}")
+            while (
+                wait := min(due, self.deadline) - self.clock.now()
+            ) > _ROUNDING and not self._stopped.is_set():
+                with anyio.move_on_after(wait):
+                    await self._stopped.wait()
+            earlier = job
+            if not (claimed := self._claim(due)):
+                return
+            job = claimed
+            job.due = None if earlier.due is None else due
+            job.conversation, job.turn = earlier.conversation, (earlier.turn or 0) + 1
+            transcript = await self._send(job, planned)
+
     def _claim(self, moment: float) -> Job | None:
         """The job that falls due at this moment, unless sending has stopped by then."""
         options = self._options
         index = self._issued - options.warmup
-        if index == 0 and options.duration is not None:
-            self.deadline = max(moment, self.start + options.ramp) + options.duration
-        late = moment >= self.deadline - 1e-9
-        self.reached_deadline |= late
-        if late or self.gave_up or index == options.requests:
-            self._sending.cancel()
+        if self._is_over(moment):
             return None
+        if index == 0:
+            self.origin = max(moment, self.start + options.ramp)
+            self.deadline = self.origin + options.seconds
+            self.measuring.set()
         self._issued += 1
-        if index + 1 == options.requests:
-            self._sending.cancel()
-        return Job(index + options.warmup if index < 0 else index, warmup=index < 0)
+        if self._all_issued:
+            self._stop()
+        if index < 0:
+            return Job(index + options.warmup, warmup=True)
+        stage = max(1, bisect_right(self._stage_starts, moment - self.origin + _ROUNDING))
+        return Job(index, warmup=False, stage=stage if options.staged else None)
 
-    async def _send(self, job: Job, planned: Planned) -> None:
+    @property
+    def _all_issued(self) -> bool:
+        return self._issued == self._options.limit
+
+    def _is_over(self, moment: float) -> bool:
+        if self._all_issued or self.gave_up:
+            return True
+        late = moment >= self.deadline - _ROUNDING
+        self.reached_deadline |= late
+        return late
+
+    def _stop(self) -> None:
+        self._stopped.set()
+        self._pacing.cancel()
+
+    def _give_up(self, reason: str) -> None:
+        self.gave_up = reason
+        self._stop()
+
+    async def _send(self, job: Job, planned: Planned) -> Transcript:
         self.in_flight += 1
         try:
             transcript = await attempt(self._backend, job, planned, self.clock, self._options.timeout)
@@ -148,17 +204,19 @@ class Dispatcher:
         if transcript.failure and transcript.failure[0] == "client":
             await anyio.sleep(0.05)  # failing takes no time, so this stream would use up the whole run
         await self.clock.share_loop()
+        return transcript
 
     def _watch_for_refusals(self, transcript: Transcript) -> None:
         """A wrong URL or key should not take the whole duration to show."""
         unreachable = transcript.failure is not None and transcript.failure[0] == "connection"
         self._refusals += unreachable or transcript.http_status in (401, 403, 404)
         if self._refusals == _HOPELESS_STREAK == self.outcomes.total() and self._options.requests is None:
-            self.gave_up = f"the first {_HOPELESS_STREAK} requests were all refused"
-            self._sending.cancel()
+            self._give_up(f"the first {_HOPELESS_STREAK} requests were all refused")
 
-    def _drop(self, job: Job) -> None:
+    def _drop(self, job: Job, planned: Planned | None) -> None:
+        planned = planned or self._feeder.take()
         # Past the end of a finite workload the timetable has times, but no requests.
-        if self._feeder.take() or not self._feeder.exhausted or self._feeder.error:
+        if planned or not self._feeder.exhausted or self._feeder.error:
             self.reached_deadline |= self.clock.now() > self.deadline
+            job.request = planned.request if planned else None
             self._record(job)

@@ -6,16 +6,23 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 
 import anyio
-from attrs import frozen
+from attrs import evolve, frozen
 
+from llmperf_sdk._engine.conversation import next_turn
 from llmperf_sdk._engine.helper import Helper
+from llmperf_sdk._engine.options import Options
+from llmperf_sdk._engine.transcribe import well_formed
 from llmperf_sdk._errors import ConfigError, LLMPerfError, explain
-from llmperf_sdk._protocols import Request
+from llmperf_sdk._plan.loads import Replay
+from llmperf_sdk._protocols import Backend, Form, Request
+from llmperf_sdk._protocols.abilities import Prepares
+from llmperf_sdk._protocols.reply import Transcript
 from llmperf_sdk._protocols.request import prompt_json
 
 _MAX_REQUESTS = 4096
-_MAX_BYTES = 16_000_000
+_MAX_BYTES = 32_000_000
 _HEAD_START = 1.0
+_REPLAY_HEAD_START = 10.0  # traces come in bursts, and have very long prompts
 _PATIENCE = 300.0  # the first requests may have to load a tokenizer or a data set
 
 
@@ -27,17 +34,13 @@ class Planned:
 
 
 class Feeder:
-    def __init__(
-        self,
-        requests: Callable[[], Iterable[Request]],
-        prepare: Callable[[Request], object],
-        limit: int | None,
-        first_wave: int,
-    ) -> None:
+    def __init__(self, requests: Callable[[], Iterable[Request]], backend: Backend, options: Options) -> None:
         self._requests = requests
-        self._prepare = prepare
-        self._limit = limit
-        self._first_wave = first_wave
+        self._prepare = backend.prepare if isinstance(backend, Prepares) else lambda request: None
+        self._form: Form = getattr(backend, "form", "text")
+        self._limit = options.limit
+        self._first_wave = first_wave = options.first_wave
+        self._replaying = isinstance(options.load, Replay)
         self._ready: deque[Planned] = deque()
         self._capacity = _MAX_REQUESTS + first_wave
         self._bytes_made = self._bytes_taken = 0  # each is written by one thread
@@ -54,7 +57,7 @@ class Feeder:
         while not self._done and not self._full():
             if len(self._ready) >= self._first_wave:
                 began = began or time.perf_counter()
-                if time.perf_counter() - began > _HEAD_START:
+                if time.perf_counter() - began > (_REPLAY_HEAD_START if self._replaying else _HEAD_START):
                     break
             elif len(self._ready) > made:
                 made, made_at = len(self._ready), time.perf_counter()
@@ -89,7 +92,16 @@ class Feeder:
                 f"a workload must give llmperf_sdk.Request objects, not {type(request).__name__}"
             )
         size = len(prompt_json(request))
+        for turn in request.follow_ups:  # a later turn is refused now, and not in the middle of the run
+            size += self.plan(next_turn(evolve(request, follow_ups=[turn]), "", self._form)).size
         return Planned(request, self._prepare(request), size)
+
+    def plan_next_turn(self, earlier: Request, reply: Transcript) -> Planned:
+        so_far = reply.usage.get("prompt_tokens", earlier.prompt_tokens)
+        if so_far is not None:
+            so_far += reply.usage.get("output_tokens", 0) - reply.usage.get("reasoning_tokens", 0)
+        request = next_turn(earlier, well_formed("".join(reply.text)), self._form, so_far and max(so_far, 0))
+        return Planned(request, self._prepare(request), 0)
 
     def _full(self) -> bool:
         heavy = self._bytes_made - self._bytes_taken > _MAX_BYTES and len(self._ready) >= self._first_wave
@@ -99,6 +111,8 @@ class Feeder:
         try:
             for request in islice(self._requests(), self._limit):
                 planned = self.plan(request)
+                if self._replaying and request.at is None:
+                    raise ConfigError("Replay needs requests that have a time (`at`), as those of a Trace do")
                 self._bytes_made += planned.size
                 self._ready.append(planned)
                 if self._running and len(self._ready) > self._capacity / 2:

@@ -6,7 +6,7 @@ import platform
 import secrets
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from datetime import UTC, datetime
 from functools import cache
@@ -22,11 +22,14 @@ from llmperf_sdk._engine.dispatcher import Dispatcher
 from llmperf_sdk._engine.feeder import Feeder
 from llmperf_sdk._engine.helper import Helper
 from llmperf_sdk._engine.options import Options, Progress
+from llmperf_sdk._engine.pacer import Pacer
 from llmperf_sdk._engine.recorder import Recorder
 from llmperf_sdk._engine.transcribe import Job, Transcriber
 from llmperf_sdk._errors import ConfigError, LLMPerfError, explain
+from llmperf_sdk._plan.loads import Replay
+from llmperf_sdk._plan.schedule import describe_load
 from llmperf_sdk._protocols import Backend, Context, Finding, Form, Request, Tokenizer, Workload
-from llmperf_sdk._protocols.abilities import OpensSessions, Prepares, describe
+from llmperf_sdk._protocols.abilities import OpensSessions, describe
 from llmperf_sdk._protocols.clock import Clock
 from llmperf_sdk._results import file
 from llmperf_sdk._results.record import Settings
@@ -109,10 +112,18 @@ class Session:
             if all(finding.code != known.code for known in self._findings):
                 self._findings.append(finding)
 
-        context = Context(seed=self._seed, form=self._form, count_on_server=count_on_server, report=report)
-        prepare = self._backend.prepare if isinstance(self._backend, Prepares) else lambda request: None
-        options = self._options
-        feeder = Feeder(lambda: self._workload.requests(context), prepare, options.limit, options.first_wave)
+        def requests() -> Iterable[Request]:
+            context = Context(
+                seed=self._seed,
+                form=self._form,
+                bounded=self._options.bounded and not isinstance(self._options.load, Replay),
+                check=feeder.plan,
+                count_on_server=count_on_server,
+                report=report,
+            )
+            return self._workload.requests(context)
+
+        feeder = Feeder(requests, self._backend, self._options)
         return feeder
 
     async def _count_on_server(self, feeder: Feeder, request: Request) -> int:
@@ -128,12 +139,12 @@ class Session:
     async def _measure(self, feeder: Feeder, sources: AsyncExitStack, out: BinaryIO | None) -> Result:
         transcriber = Transcriber(self._tokenizer, self._form, self._mask)
         recorder = Recorder(self._settings(), transcriber, self._findings, out)
-        dispatcher = Dispatcher(self._backend, feeder, self._options, self._seed, recorder.add)
+        dispatcher = Dispatcher(self._backend, feeder, self._options, recorder.add)
         recorder.begin(dispatcher.start)
         reporter = Helper("progress", lambda: self._report_progress(reporter, dispatcher))
         reporter.thread.start()
         try:
-            await dispatcher.run()
+            await dispatcher.run(Pacer(dispatcher, self._options, self._seed).run)
             self._note_early_stop(feeder, dispatcher)
             await self._close_backend(sources)
         except BaseException:
@@ -157,7 +168,7 @@ class Session:
             cause = dispatcher.gave_up or f"making a request raised {explain(feeder.error or Exception())}"
             message = self._mask(f"The run stopped early: {cause}.")
             self._findings.insert(0, Finding("stopped_early", message, "Mend that, and run again."))
-        elif options.requests is not None or options.duration is not None or only_warmup:
+        elif options.bounded or only_warmup:
             message = f"The workload ran out after {dispatcher.outcomes.total()} requests."
             self._findings.append(Finding("workload_ended", message, "Supply more, or ask for less."))
 
@@ -199,7 +210,7 @@ class Session:
             setup_requests=(*backend.pop("setup_requests", ()), *self._setup_requests),
             backend=backend,
             workload=describe(self._workload),
-            load=describe(options.load),
+            load=describe_load(options.load),
             tokenizer=None if self._tokenizer is None else describe(self._tokenizer),
             seed=self._seed,
             requests=options.requests,

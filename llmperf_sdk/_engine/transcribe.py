@@ -21,6 +21,9 @@ class Job:
 
     index: int
     warmup: bool
+    stage: int | None = None
+    conversation: int | None = None
+    turn: int | None = None
     due: float | None = None
     request: Request | None = None
     transcript: Transcript | None = None
@@ -37,6 +40,10 @@ class Transcriber:
 
     def record(self, job: Job, start: float) -> RequestRecord:
         fields: dict[str, Any] = {"index": job.index, "status": job.status}
+        fields |= {"stage": job.stage, "conversation": job.conversation, "turn": job.turn}
+        if job.request:
+            fields["label"] = job.request.label and self._clean(job.request.label)
+            fields["think_time"] = job.request.think_time if (job.turn or 0) > 1 else None
         if job.due is not None:
             fields["due_at"] = job.due - start
         if job.request and job.transcript:
@@ -64,6 +71,7 @@ class Transcriber:
             "requested_prompt_tokens": request.prompt_tokens,
             "requested_output_tokens": request.output_tokens,
             "server_prompt_tokens": server,
+            "intended_cached_tokens": request.intended_cached_tokens,
             "cached_tokens": transcript.usage.get("cached_tokens"),
         }
 

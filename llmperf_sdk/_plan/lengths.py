@@ -72,7 +72,7 @@ def as_lengths(name: str, length: Length) -> Lengths:
     values = tuple(length) if isinstance(length, Iterable) and not isinstance(length, str) else (length,)
     for value in values or [length]:
         check_count(name, value)
-    return Lengths(kind="list", values=values, min=min(values), max=max(values))  # type: ignore[arg-type,type-var]
+    return Lengths(kind="list", values=values, min=min(values), max=max(values))
 
 
 def least(lengths: Lengths) -> int | None:
@@ -99,3 +99,20 @@ def draw(lengths: Lengths, random: Random, at_least: int = 1) -> int:
         if low <= round(value) <= high:
             return round(value)
     raise ConfigError(f"the lengths {lengths} hardly ever lie between {low} and {high}")
+
+
+def parse_lengths(text: str) -> Length:
+    """The reverse of ``str``. Raises ValueError."""
+    kind, _, rest = text.rpartition(":")
+    words = [word.strip() for word in rest.split(",")]
+    if not kind:
+        if any(word.startswith("0") for word in words[1:]):
+            raise ConfigError("a comma separates lengths; write a thousand as 1000")
+        return int(rest) if len(words) == 1 else [int(word) for word in words]
+    limits = {name: int(value) for name, equals, value in (word.partition("=") for word in words) if equals}
+    first, second = (word for word in words if "=" not in word)
+    if kind == "uniform" and not limits:
+        return Lengths.uniform(int(first), int(second))
+    if kind not in ("normal", "lognormal") or limits.keys() - {"min", "max"}:
+        raise ValueError(text)
+    return (Lengths.normal if kind == "normal" else Lengths.lognormal)(float(first), float(second), **limits)

@@ -1,13 +1,11 @@
-"""Load shapes: when requests fall due."""
+"""Load shapes, as users write them."""
 
-from collections.abc import Iterator
-from itertools import accumulate, count
-from random import Random
+from collections.abc import Iterable
 from typing import Literal
 
-from attrs import frozen
+from attrs import field, frozen
 
-from llmperf_sdk._errors import check_amount, check_choice, check_count
+from llmperf_sdk._errors import ConfigError, check_amount, check_choice, check_count
 
 
 @frozen
@@ -33,28 +31,95 @@ class Rate:
     """An open loop: requests fall due ``per_second`` times a second, however the server copes.
 
     At ``max_concurrency`` requests in flight, those that fall due wait, and the wait shows as ``send_lag``.
+    ``cv`` goes with "gamma" arrivals: the gaps' deviation over their mean. Poisson has 1; more is burstier.
     """
 
     per_second: float
-    arrivals: Literal["poisson", "constant"] = "poisson"
+    arrivals: Literal["poisson", "constant", "gamma"] = "poisson"
     max_concurrency: int | None = None
+    cv: float | None = field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         check_amount("rate", self.per_second)
-        check_choice("arrivals", self.arrivals, ("poisson", "constant"))
+        check_choice("arrivals", self.arrivals, ("poisson", "constant", "gamma"))
+        if self.max_concurrency is not None:
+            check_count("max_concurrency", self.max_concurrency)
+        if (self.arrivals == "gamma") != (self.cv is not None):
+            raise ConfigError("gamma arrivals and cv go together: cv is 1 for Poisson, and 2 or 3 for bursts")
+        if self.cv is not None:
+            check_amount("cv", self.cv)
+            if not 0.01 <= self.cv <= 100:
+                raise ConfigError(f"cv must lie between 0.01 and 100, not {self.cv}")
+
+    def describe(self) -> dict[str, object]:
+        shape = {"arrivals": self.arrivals, **({"cv": self.cv} if self.cv else {})}
+        return {"rate": self.per_second, **shape, "max_concurrency": self.max_concurrency}
+
+
+@frozen
+class Replay:
+    """Each request falls due at its own ``at``, as in a ``Trace``. ``speed=2`` replays twice as fast."""
+
+    speed: float = 1
+    max_concurrency: int | None = field(default=None, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        check_amount("speed", self.speed)
         if self.max_concurrency is not None:
             check_count("max_concurrency", self.max_concurrency)
 
     def describe(self) -> dict[str, object]:
-        return {"rate": self.per_second, "arrivals": self.arrivals, "max_concurrency": self.max_concurrency}
+        return {"speed": self.speed, "max_concurrency": self.max_concurrency}
 
 
-Load = Concurrency | Rate
+@frozen
+class Ramp:
+    """A load that moves evenly from ``first`` to ``last`` over ``duration`` seconds.
+
+    It is summarized as ``stages`` equal parts.
+    """
+
+    first: Concurrency | Rate
+    last: Concurrency | Rate
+    duration: float
+    stages: int = field(default=5, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        check_amount("the ramp's duration", self.duration)
+        check_count("stages", self.stages)
+        _check_steady(self.first)
+        _check_steady(self.last)
+        first, last = (load.describe() | {"rate": 0, "concurrency": 0} for load in (self.first, self.last))
+        if first != last:
+            raise ConfigError("the ends of a ramp must differ only in their rate or their concurrency")
 
 
-def due_times(rate: Rate, seed: int) -> Iterator[float]:
-    """Seconds from the start. They have a generator of their own, so the rate leaves the prompts alone."""
-    if rate.arrivals == "constant":
-        return (n / rate.per_second for n in count())
-    random = Random(f"arrivals {seed}")
-    return accumulate((random.expovariate(rate.per_second) for _ in count()), initial=0.0)
+Part = Ramp | tuple[Concurrency | Rate, float]
+
+
+def _parts(parts: Iterable[Part]) -> tuple[Part, ...]:
+    found = tuple(parts) if isinstance(parts, Iterable) else ()
+    if not found or not all(
+        isinstance(p, Ramp) or (isinstance(p, tuple | list) and len(p) == 2) for p in found
+    ):
+        raise ConfigError("stages are a list of ramps and (load, seconds) pairs, like [(Rate(2), 60), ...]")
+    for part in found:
+        if not isinstance(part, Ramp):
+            _check_steady(part[0])
+            check_amount("a stage's seconds", part[1])
+    return found
+
+
+@frozen
+class Stages:
+    """Loads one after another, with no draining in between: each a ``(load, seconds)`` pair or a ``Ramp``."""
+
+    parts: tuple[Part, ...] = field(converter=_parts)
+
+
+Load = Concurrency | Rate | Replay | Ramp | Stages
+
+
+def _check_steady(load: object) -> None:
+    if not isinstance(load, Concurrency | Rate) or (isinstance(load, Concurrency) and load.ramp):
+        raise ConfigError(f"a stage needs a Rate, or a Concurrency with no ramp of its own, not {load!r}")

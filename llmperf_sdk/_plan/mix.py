@@ -57,8 +57,8 @@ class Mix:
         }
         # Each part shows its faults now, and not when a rare draw first reaches it.
         upcoming = {name: next(stream, None) for name, stream in streams.items()}
-        for request in filter(None, upcoming.values()):
-            context.check(request)
+        for first in filter(None, upcoming.values()):
+            context.check(first)
         while request := upcoming[name := random.choices(list(streams), self._weights)[0]]:
             yield evolve(request, label=name)
             upcoming[name] = next(streams[name], None)

@@ -1,7 +1,7 @@
 """Reasons not to trust a run. Each check looks at the records and gives a finding, or None."""
 
 from bisect import bisect_left, bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
@@ -103,6 +103,7 @@ def _concurrency_not_reached(run: Evidence) -> Finding | None:
     asked, reached = run.settings.load.get("concurrency"), run.summary.concurrency
     if not asked or reached is None or not run.summary.succeeded:
         return None
+    reached += _thinking(run)
     if reached >= 0.9 * asked or (not run.steady and _most_in_flight(run.records) >= asked):
         return None
     return Finding(
@@ -110,6 +111,17 @@ def _concurrency_not_reached(run: Evidence) -> Finding | None:
         f"{reached:.1f} requests were in flight on average, not {asked}.",
         "Send more requests than the concurrency. If you do, the client or connecting is the limit.",
     )
+
+
+def _thinking(run: Evidence) -> float:
+    """The mean number of streams that were between two turns."""
+    if not (window := run.window):
+        return 0.0
+    pauses = [(r.sent_at - r.think_time, r.sent_at) for r in run.records if r.think_time and r.sent_at]
+    # A turn that the end of sending cut off has no record, but its stream was thinking all the same.
+    longest = max((end - start for start, end in pauses), default=0.0)
+    cut_off = run.settings.load["concurrency"] * longest / 2
+    return float(sum(window.overlap(*pause) for pause in pauses) + cut_off) / window.length
 
 
 def _most_in_flight(records: Sequence[RequestRecord]) -> int:
@@ -251,17 +263,47 @@ def _prompt_count(run: Evidence) -> Finding | None:
     )
 
 
-def _cache_hits(run: Evidence) -> Finding | None:
+def _cache(run: Evidence) -> Finding | None:
     known = [record for record in run.ok if record.cached_tokens is not None]
-    cached = sum(record.cached_tokens or 0 for record in known)
-    total = sum(record.server_prompt_tokens or record.prompt_tokens or 0 for record in known)
-    if not total or cached <= 0.05 * total:
+    if not (total := sum(record.server_prompt_tokens or record.prompt_tokens or 0 for record in known)):
+        return None
+    cached = sum(record.cached_tokens or 0 for record in known) / total
+    intended = sum(record.intended_cached_tokens or 0 for record in known) / total
+    seen = f"{cached:.0%} of prompt tokens came from the server's cache"
+    if cached > intended + 0.05:
+        return Finding(
+            "cache_hits",
+            f"{seen}, where {intended:.0%} were shared on purpose."
+            if intended
+            else f"{seen}, which shortens ttft.",
+            "Use a new seed, or turn the cache off. A chat template's opening is shared by every prompt: "
+            "longer prompts make it matter less.",
+        )
+    if cached < min(intended / 2, intended - 0.05):
+        return Finding(
+            "cache_misses",
+            f"{seen}, although {intended:.0%} were shared on purpose.",
+            "Check that the server's prefix cache is on and large enough, and the routing to replicas.",
+        )
+    return None
+
+
+def _short_stages(run: Evidence) -> Finding | None:
+    latencies = defaultdict(list)
+    for record in run.ok:
+        if record.latency is not None:
+            latencies[record.stage].append(record.latency)
+    short = [
+        str(number)
+        for number, stage in enumerate(run.settings.load.get("stages", ()), 1)
+        if latencies[number] and stage["seconds"] < 2 * median(latencies[number])
+    ]
+    if not short:
         return None
     return Finding(
-        "cache_hits",
-        f"{cached / total:.0%} of prompt tokens came from the server's cache, which shortens ttft.",
-        "Use a new seed, or turn the cache off. A chat template's opening is shared by every prompt: "
-        "longer prompts make it matter less.",
+        "short_stages",
+        f"Stage {', '.join(short)} lasted less than two median latencies, so the rates show earlier load.",
+        "Make the stages longer.",
     )
 
 
@@ -287,10 +329,11 @@ _CHECKS: tuple[Callable[[Evidence], Finding | Iterator[Finding] | None], ...] = 
     _no_output,
     _unknown_counts,
     _not_streamed,
-    _cache_hits,
+    _cache,
     _repeated_prompts,
     _lockstep,
     _short_window,
+    _short_stages,
     _too_few_samples,
 )
 

@@ -42,6 +42,14 @@ class RequestRecord:
     error_kind: ErrorKind | None = None
     http_status: int | None = None
 
+    label: str | None = None
+    stage: int | None = None
+    """From 1, under ``Stages`` or a ``Ramp``."""
+    conversation: int | None = None
+    turn: int | None = None
+    """From 1, in a conversation of several."""
+    think_time: float | None = None
+
     due_at: float | None = None
     """None in a closed loop, which has no timetable."""
     sent_at: float | None = None
@@ -75,6 +83,8 @@ class RequestRecord:
     server_output_tokens: int | None = None
     cached_tokens: int | None = None
     """The part of the prompt that the server says it had cached."""
+    intended_cached_tokens: int | None = None
+    """The part that the workload shared with earlier requests on purpose."""
     reasoning_tokens: int | None = None
     """The part of the output that was reasoning."""
 

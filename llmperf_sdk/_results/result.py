@@ -1,17 +1,22 @@
 """A finished run."""
 
+from collections import defaultdict
 from functools import cached_property
 from os import PathLike
+from typing import Any, Literal
 
 from attrs import field, frozen
 
+from llmperf_sdk._errors import check_choice
 from llmperf_sdk._protocols import Finding
 from llmperf_sdk._results import file, table
 from llmperf_sdk._results.findings import Evidence, examine
 from llmperf_sdk._results.objective import Objective
 from llmperf_sdk._results.record import RequestRecord, Settings
 from llmperf_sdk._results.summary import Summary, summarize
-from llmperf_sdk._results.window import Window, find_window
+from llmperf_sdk._results.window import Window, find_window, stage_window
+
+GROUPS: tuple[Literal["label", "stage", "turn"], ...] = ("stage", "label", "turn")
 
 
 @frozen(kw_only=True, repr=False)
@@ -25,8 +30,36 @@ class Result:
 
     @cached_property
     def summary(self) -> Summary:
-        objectives = [Objective.parse(text) for text in self.settings.objectives]
-        return summarize(self.records, self.warmup_records, self._window, objectives)
+        return summarize(self.records, self.warmup_records, self._window, self._objectives)
+
+    def summary_by(self, key: Literal["label", "stage", "turn"]) -> dict[Any, Summary]:
+        """A summary for each label, stage or turn. Records that have none are left out.
+
+        A label's or a turn's rates are its part of the run's. A stage's are measured over its own span.
+        """
+        check_choice("key", key, GROUPS)
+        groups = defaultdict(list)
+        for record in self.records:
+            groups[getattr(record, key)].append(record)
+        groups.pop(None, None)
+        return {name: self._summary_of(key, name, groups[name]) for name in sorted(groups)}
+
+    def _summary_of(self, key: str, name: Any, records: list[RequestRecord]) -> Summary:
+        window = self._window
+        if key == "stage" and window and (stages := self.settings.load.get("stages")):
+            window = stage_window(window, [s["seconds"] for s in stages], name, self._ending.stopped_at)
+            others = [r for r in (*self.warmup_records, *self.records) if r.stage != name and window.meets(r)]
+        else:
+            others = [record for record in self.warmup_records if getattr(record, key) == name]
+        return summarize(records, others, window, self._objectives)
+
+    @property
+    def _objectives(self) -> list[Objective]:
+        return [Objective.parse(text) for text in self.settings.objectives]
+
+    @cached_property
+    def _groups(self) -> dict[str, dict[Any, Summary]]:
+        return {key: groups for key in GROUPS if (groups := self.summary_by(key))}
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
@@ -43,10 +76,10 @@ class Result:
         file.save(path, self.settings, self.warmup_records, self.records, self._ending, overwrite=overwrite)
 
     def __str__(self) -> str:
-        return table.as_text(self.settings, self.summary, self.findings)
+        return table.as_text(self.settings, self.summary, self._groups, self.findings)
 
     def __repr__(self) -> str:
         return f"<Result of {len(self.records)} requests: {table.title(self.settings)}>"
 
     def _repr_html_(self) -> str:
-        return table.as_html(self.settings, self.summary, self.findings)
+        return table.as_html(self.settings, self.summary, self._groups, self.findings)

@@ -43,6 +43,7 @@ class Summary:
     output_tokens: Distribution
     reasoning_tokens: Distribution
     cached_tokens: Distribution
+    intended_cached_tokens: Distribution
 
     window: float | None = None
     """The length of the span that the rates below are measured over."""
@@ -93,6 +94,7 @@ def summarize(
         output_tokens=spread("output_tokens"),
         reasoning_tokens=spread("reasoning_tokens"),
         cached_tokens=spread("cached_tokens"),
+        intended_cached_tokens=spread("intended_cached_tokens"),
         **(_rates([*others, *records], window, objectives) if window and window.length > 0 else {}),
     )
 

@@ -2,16 +2,19 @@
 
 import html
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from llmperf_sdk._protocols import Finding
 from llmperf_sdk._results.distribution import Distribution
 from llmperf_sdk._results.record import Settings
 from llmperf_sdk._results.summary import Summary
 
+Groups = Mapping[str, Mapping[Any, Summary]]
+_GROUP_COLUMNS = (("ttft", "p50"), ("ttft", "p90"), ("tpot", "p50"), ("latency", "p50"))
 _COLUMNS = ("mean", "min", "p50", "p90", "p99", "max")
 _TIMES = "ttft time_to_answer tpot chunk_gap latency send_lag ttft_from_due latency_from_due"
-_COUNTS = "prompt_tokens cached_tokens output_tokens reasoning_tokens"
+_COUNTS = "prompt_tokens cached_tokens intended_cached_tokens output_tokens reasoning_tokens"
 _MARKS = {"*": "* too few samples", ">=": ">= a lower bound: timeouts or cancellations cut off the tail"}
 _WRAPPER = textwrap.TextWrapper(100, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
 
@@ -21,11 +24,16 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def _shape(load: Mapping[str, Any]) -> str:
+    if stages := load.get("stages"):
+        return f"{len(stages)} stages"
+    return ", ".join(f"{key} {value}" for key, value in load.items() if key != "name" and value)
+
+
 def title(settings: Settings) -> str:
-    backend, load = settings.backend, settings.load
-    shape = ", ".join(f"{key} {value}" for key, value in load.items() if key != "name" and value)
+    backend = settings.backend
     target = " ".join(str(backend[key]) for key in ("name", "api", "model", "url") if backend.get(key))
-    return printable("; ".join(filter(None, [target, shape])))
+    return printable("; ".join(filter(None, [target, _shape(settings.load)])))
 
 
 def _number(value: float | None) -> str:
@@ -53,27 +61,56 @@ def _overview(settings: Settings, summary: Summary) -> list[str]:
     return [printable(line) for line in lines]
 
 
-def _rows(summary: Summary) -> Iterator[list[str]]:
+def _cell(summary: Summary, metric: str, statistic: str) -> str:
+    values: Distribution = getattr(summary, metric)
+    if (value := getattr(values, statistic)) is None:
+        return "- "
+    if metric in _COUNTS.split():
+        return f"{value:,.1f}".removesuffix(".0") + " "
+    bound = ">=" if statistic in values.lower_bounds else ""
+    return bound + _number(value * 1000) + ("*" if statistic in values.too_few else " ")
+
+
+def _metric_rows(summary: Summary) -> Iterator[list[str]]:
+    yield ["", *(f"{name} " for name in ("count", *_COLUMNS))]
     for metric in (*_TIMES.split(), *_COUNTS.split()):
         values: Distribution = getattr(summary, metric)
-        is_time = metric not in _COUNTS
-        if not values.count or not (is_time or values.max):
-            continue
-        if metric == "time_to_answer" and values == summary.ttft:
-            continue
-        cells = []
-        for column in _COLUMNS:
-            value = getattr(values, column)
-            number = _number(value * 1000) if is_time else f"{value:,.1f}".removesuffix(".0")
-            bound = ">=" if column in values.lower_bounds else ""
-            cells.append(bound + number + ("*" if is_time and column in values.too_few else " "))
-        yield [f"{metric} (ms)" if is_time else metric, f"{values.count:,} ", *cells]
+        is_time = metric in _TIMES.split()
+        # No cache hits are news only where some were intended.
+        worth_a_zero = is_time or (metric == "cached_tokens" and summary.intended_cached_tokens.count)
+        if (
+            values.count
+            and (values.max or worth_a_zero)
+            and (metric, values) != ("time_to_answer", summary.ttft)
+        ):
+            cells = [_cell(summary, metric, column) for column in _COLUMNS]
+            yield [f"{metric} (ms)" if is_time else metric, f"{values.count:,} ", *cells]
 
 
-def _table(summary: Summary) -> tuple[list[list[str]], list[str]]:
-    rows = list(_rows(summary))
-    legend = [note for mark, note in _MARKS.items() if any(mark in cell for row in rows for cell in row)]
-    return ([["", *(f"{name} " for name in ("count", *_COLUMNS))], *rows] if rows else []), legend
+def _group_rows(settings: Settings, key: str, groups: Mapping[Any, Summary]) -> Iterator[list[str]]:
+    headings = ("ok", "not ok", "prompt", "output/s", *(f"{metric} {p}" for metric, p in _GROUP_COLUMNS))
+    yield [f"{key} (times in ms)", *(f"{heading} " for heading in headings)]
+    stages = settings.load.get("stages") if key == "stage" else None
+    for name, summary in groups.items():
+        yield [
+            printable(f"{name}: {_level(stages[name - 1])}" if stages else str(name)),
+            f"{summary.succeeded:,} ",
+            f"{summary.failed + summary.cancelled + summary.dropped:,} ",
+            _cell(summary, "prompt_tokens", "mean"),
+            f"{_number(summary.output_tokens_per_second)} ",
+            *(_cell(summary, *column) for column in _GROUP_COLUMNS),
+        ]
+
+
+def _level(stage: Mapping[str, Any]) -> str:
+    kind = "rate" if "rate" in stage else "concurrency"
+    return f"{kind} {' to '.join(f'{stage[key]:.4g}' for key in (kind, 'to') if key in stage)}"
+
+
+def _tables(settings: Settings, summary: Summary, groups: Groups) -> tuple[list[list[list[str]]], list[str]]:
+    tables = [[*_metric_rows(summary)], *([*_group_rows(settings, *group)] for group in groups.items())]
+    figures = "".join(cell for rows in tables for row in rows for cell in row[1:])
+    return [rows for rows in tables if len(rows) > 1], [note for m, note in _MARKS.items() if m in figures]
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -83,32 +120,36 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     ]
 
 
-def as_text(settings: Settings, summary: Summary, findings: Sequence[Finding]) -> str:
-    rows, legend = _table(summary)
+def as_text(settings: Settings, summary: Summary, groups: Groups, findings: Sequence[Finding]) -> str:
+    tables, legend = _tables(settings, summary, groups)
     notes = [
         _WRAPPER.fill(indent + printable(text))
         for f in findings
         for indent, text in (("! ", f"{f.code}: {f.message}"), ("  ", f.remedy))
     ]
-    blocks = [[title(settings), *_overview(settings, summary)], [*aligned(rows), *legend], notes]
+    blocks = [[title(settings), *_overview(settings, summary)], *map(aligned, tables)]
+    blocks[-1] += legend
+    blocks.append(notes)
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def as_html(settings: Settings, summary: Summary, findings: Sequence[Finding]) -> str:
+def as_html(settings: Settings, summary: Summary, groups: Groups, findings: Sequence[Finding]) -> str:
     def tag(name: str, text: str) -> str:
         return f"<{name}>{html.escape(text.strip())}</{name}>"
 
-    rows, legend = _table(summary)
-    cells = (
-        "".join(tag("td" if line and column else "th", cell) for column, cell in enumerate(row))
-        for line, row in enumerate(rows)
-    )
+    tables, legend = _tables(settings, summary, groups)
+
+    def row_of(cells: Sequence[str], heading: bool) -> str:
+        tags = (tag("th" if heading or not column else "td", cell) for column, cell in enumerate(cells))
+        return f"<tr>{''.join(tags)}</tr>"
+
+    grids = ("".join(row_of(row, not line) for line, row in enumerate(rows)) for rows in tables)
     notes = (f"<li>{tag('b', f.code)} {tag('span', f.message)} {tag('i', f.remedy)}</li>" for f in findings)
     # The classes keep Jupyter from reading dollar signs as mathematics.
     return (
         f'<div class="tex2jax_ignore mathjax_ignore">{tag("h4", title(settings))}'
         + "".join(tag("div", line) for line in _overview(settings, summary))
-        + f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"
+        + "".join(f"<table>{grid}</table>" for grid in grids)
         + "".join(tag("div", note) for note in legend)
         + f"<ul>{''.join(notes)}</ul></div>"
     )

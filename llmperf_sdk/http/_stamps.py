@@ -62,7 +62,7 @@ class Stamps:
 
 
 class Packets:
-    """Tells whether packets have merged on a socket: the kernel then counts more of them than we did reads."""
+    """Tells whether packets merged on a socket: the kernel then counts more of them than we did reads."""
 
     def __init__(self, sock: socket.socket) -> None:
         self._sock = sock

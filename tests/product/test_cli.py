@@ -63,7 +63,7 @@ def test_a_dead_server_is_named(run):
         ("--tokenizer ./nowhere", "no such folder"),
         ("--server vlm", "vllm"),
         ("--concurrency 0", "concurrency must be"),
-        ("--concurrency 2 --rate 3", "--rate excludes"),
+        ("--concurrency 2 --rate 3", "exclude each other"),
         ("--prompt-tokens 9", "at least 10"),
         ("--extra-body {", "not valid JSON"),
         ("--backend-option temprature=1", "did you mean 'temperature'"),

@@ -1,0 +1,103 @@
+"""Lays a load out as stages and due times. It is arithmetic alone: nothing here waits."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from random import Random
+
+from attrs import frozen
+
+from llmperf_sdk._plan.loads import Concurrency, Load, Ramp, Rate, Replay, Stages
+from llmperf_sdk._protocols.abilities import describe
+
+_ROUNDING = 1e-9
+
+
+@frozen
+class ClosedStage:
+    seconds: float
+    levels: tuple[tuple[float, int], ...]
+    """Seconds into the stage, and the number of streams from then on."""
+
+    def describe(self) -> dict[str, object]:
+        first, last = self.levels[0][1], self.levels[-1][1]
+        return {"seconds": self.seconds, "concurrency": first, **({"to": last} if last != first else {})}
+
+
+@frozen
+class OpenStage:
+    seconds: float
+    shape: Rate
+    first_rate: float
+    last_rate: float
+
+    def describe(self) -> dict[str, object]:
+        ramp = {"to": self.last_rate} if self.last_rate != self.first_rate else {}
+        return {"seconds": self.seconds, **self.shape.describe(), "rate": self.first_rate, **ramp}
+
+
+Stage = ClosedStage | OpenStage
+
+
+def stages_of(load: Load) -> list[Stage]:
+    """A steady load is one stage with no end. A replay has none: its requests bring their own times."""
+    if isinstance(load, Replay):
+        return []
+    if isinstance(load, Concurrency | Rate):
+        return [_steady(load, math.inf)]
+    parts = load.parts if isinstance(load, Stages) else [load]
+    return [stage for part in parts for stage in (_cut(part) if isinstance(part, Ramp) else [_steady(*part)])]
+
+
+def describe_load(load: Load) -> dict[str, object]:
+    stages = {"stages": [s.describe() for s in stages_of(load)]} if isinstance(load, Ramp | Stages) else {}
+    return describe(load) | stages
+
+
+def _steady(load: Concurrency | Rate, seconds: float) -> Stage:
+    if isinstance(load, Concurrency):
+        return ClosedStage(seconds, ((0.0, load.streams),))
+    return OpenStage(seconds, load, load.per_second, load.per_second)
+
+
+def _cut(ramp: Ramp) -> Iterator[Stage]:
+    first, last, seconds = ramp.first, ramp.last, ramp.duration / ramp.stages
+    if isinstance(first, Rate) and isinstance(last, Rate):
+        rise = (last.per_second - first.per_second) / ramp.stages
+        rates = (first.per_second + rise * edge for edge in range(ramp.stages + 1))
+        yield from (OpenStage(seconds, first, *ends) for ends in pairwise(rates))
+    elif isinstance(first, Concurrency) and isinstance(last, Concurrency):
+        step = 1 if last.streams > first.streams else -1
+        counts = range(first.streams, last.streams + step, step)  # each holds for an equal time
+        for stage in range(ramp.stages):
+            held = range(stage * len(counts) // ramp.stages, -(-(stage + 1) * len(counts) // ramp.stages))
+            starts = (max(0.0, ramp.duration * level / len(counts) - stage * seconds) for level in held)
+            yield ClosedStage(seconds, tuple(zip(starts, (counts[level] for level in held), strict=True)))
+
+
+class Arrivals:
+    """Due times, stage after stage. They have a generator of their own, so the load leaves the prompts alone.
+
+    Gaps are drawn for a rate of one and then stretched, so a gap can span a change of rate.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._random = Random(f"arrivals {seed}")
+        self._next = 0.0
+        """The next arrival, in expected requests from the start of the current stage."""
+
+    def within(self, stage: OpenStage) -> Iterator[float]:
+        """Seconds into the stage. If the caller stops at one, that arrival opens the next stage."""
+        expected = stage.seconds * (stage.first_rate + stage.last_rate) / 2
+        slope = (stage.last_rate - stage.first_rate) / stage.seconds
+        position, self._next = self._next, 0.0
+        while position < expected - _ROUNDING:
+            rate_then = math.sqrt(stage.first_rate**2 + 2 * slope * position) if slope else stage.first_rate
+            yield 2 * position / (stage.first_rate + rate_then)
+            position += self._gap(stage.shape)
+        self._next = max(0.0, position - expected)
+
+    def _gap(self, shape: Rate) -> float:
+        if shape.cv:
+            return self._random.gammavariate(shape.cv**-2, shape.cv**2)
+        return 1.0 if shape.arrivals == "constant" else self._random.expovariate(1)
