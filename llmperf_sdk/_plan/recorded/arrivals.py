@@ -42,6 +42,11 @@ def arrivals(path: Path, timeline: Timeline) -> Iterator[Arrival]:
             if not isinstance(row, Mapping):
                 raise ConfigError(f"a trace's row must be an object, not {row!r:.60}")
             kind, keys = _layout(tuple(row))
+            if kind == "Mooncake" and not first_kind and "hash_ids" not in keys:
+                raise ConfigError(
+                    "without hash_ids, the timestamp may be in seconds or in Mooncake's milliseconds; rename "
+                    "input_length to prompt_tokens for seconds, or add hash_ids (even []) for milliseconds"
+                )
             if kind != (first_kind := first_kind or kind):
                 raise ConfigError(f"this row is in the {kind} format, and the first in the {first_kind} one")
             dots_group = getattr(row, "delimiter", "") == ";"

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
+from unicodedata import normalize
 
 from llmperf_sdk._errors import ConfigError
 from llmperf_sdk._plan.recorded.table import Cells, Columns
@@ -28,7 +29,7 @@ _SPELLINGS = {plain_name(name): name for field, more in _ALIASES.items() for nam
 _CHATS = set(_CHAT_NAMES.split())
 _HARMLESS = re.compile(
     r"(.*[\W_])?(id|uuid)|idx|index|unnamed.*|#|no\.?|row|name|title|notes?|comments?|source|category|tags?"
-    r"|lang|language|meta|metadata|model|stream",
+    r"|remarks?|lang|language|meta|metadata|model|stream",
     re.IGNORECASE,
 )
 _CHAT_CELL = re.compile(r'\s*\[\s*\{\s*"(role|from|content|value)"')
@@ -72,7 +73,7 @@ def row_fields(row: Mapping[Any, Any], column: str | None, *, strict: bool) -> d
     if "prompt" not in fields:
         wanted = f"{column!r}" if column else "prompt or messages"
         remedy = "" if column else f"; fill it in, or {_REMEDY}"
-        raise ConfigError(f"this row has no {wanted}, only {list(row)!r:.200}{remedy}")
+        raise ConfigError(f"this row has no {wanted}, or an empty one, among {list(row)!r:.200}{remedy}")
     if column and isinstance(row, Cells) and _CHAT_CELL.match(str(fields["prompt"])):
         fields["prompt"] = nested(column, fields["prompt"])
     return fields
@@ -98,7 +99,7 @@ def _typed(row: Mapping[Any, Any], names: Mapping[Any, str]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     keys: dict[str, str] = {}
     for key, field in names.items():
-        if (value := native(row[key])) is None or value == "":
+        if (value := native(row[key])) is None or (isinstance(value, str) and not value):
             continue
         if field in _WHOLE:
             value = whole(key, value)
@@ -108,8 +109,8 @@ def _typed(row: Mapping[Any, Any], names: Mapping[Any, str]) -> dict[str, Any]:
             value = nested(key, value)
         elif field == "stop" and isinstance(row, Cells):
             value = nested(key, value) if value.startswith('["') else value
-        elif field == "label" and isinstance(value, int | float):
-            value = str(value)
+        elif field == "label" and isinstance(value, str | int | float):
+            value = normalize("NFC", str(value).strip())
         if fields.setdefault(field, value) != value:
             remedy = _REMEDY if field == "prompt" else "remove one"
             raise ConfigError(f"both {keys[field]!r} and {key!r} could be the {field}; {remedy}")

@@ -66,12 +66,12 @@ class Timeline:
             with suppress(ValueError, ArithmeticError):
                 moments[order] = _parse(text, order)
         if not moments:
-            raise ConfigError(f"cannot read the time {value!r:.60} in the way of the rows above; {_FIX}")
+            raise ConfigError(f"cannot read the time {value!r:.60}; {_FIX}, in every row")
         return moments
 
 
 def _number(value: object, kind: str, dots_group: bool) -> float:
-    if isinstance(value, str) and re.search(r"\dE\+\d|\d[/-]\d|[A-Za-z]{3}", value):
+    if isinstance(value, str) and re.search(r"\dE\+\d|\d[/-]\d", value):
         raise ConfigError(f"the time {value!r:.60} has lost digits or its time of day, {_MANGLED}")
     number = decimal("the time", value, dots_group=dots_group)
     if kind == "Azure" and number < 1e9:
@@ -89,6 +89,8 @@ def _parse(text: str, order: str) -> datetime:
         part = dict(zip(order, map(int, date.group(1, 3, 4)), strict=True))
         day = datetime(part["y"] + 2000 * (part["y"] < 100), part["m"], part["d"])
         text = f"{text[: date.start()]}{day:%Y-%m-%d}{text[date.end() :]}"
+    elif re.match(r"\d{1,2}[./-]\d{1,2}\b", text):
+        raise ValueError("a day and a month without a year")
     return parser.parse(text, default=datetime(2000, 1, 1), tzinfos=_zone)
 
 

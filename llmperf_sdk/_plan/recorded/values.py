@@ -10,8 +10,9 @@ from typing import Any
 from llmperf_sdk._errors import ConfigError
 
 _WHOLE = re.compile(r"[+-]?\d{1,30}(?=([.,]0+)?$)")
-_GROUPED = re.compile(r"[1-9]\d{0,2}([,.'\u2019\s])\d{3}(\1\d{3})*")
-_DECIMAL = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE]-\d+)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[,.'\u2019\s])\d{3}((?P=mark)\d{3})*")
+_DECIMAL = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+|E-\d+)?")  # E+ is a spreadsheet's rounding
+_GROUPED_DECIMAL = re.compile(rf"(?P<whole>{_GROUPED.pattern})((?!(?P=mark))[.,](?P<part>\d+))?")
 _ONE_GROUP = re.compile(r"[1-9]\d{0,2}([.,])(\d{3})")
 
 
@@ -48,6 +49,8 @@ def decimal(name: str, value: object, *, dots_group: bool = False) -> float:
             raise _ambiguous(name, text)
         if _DECIMAL.fullmatch(text):
             value = float(text.replace(",", "."))
+        elif grouped := _GROUPED_DECIMAL.fullmatch(text):
+            value = float(f"{grouped['whole'].replace(grouped['mark'], '')}.{grouped['part'] or 0}")
     if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e30:
         return float(value)
     raise ConfigError(f"{name} must be a number in plain digits, not {value!r:.60}")
