@@ -3,6 +3,7 @@
 from llmperf_sdk._engine.options import Progress
 from llmperf_sdk._engine.run import arun, run
 from llmperf_sdk._errors import ConfigError, LLMPerfError
+from llmperf_sdk._plan.amend import amend
 from llmperf_sdk._plan.lengths import Lengths
 from llmperf_sdk._plan.loads import Concurrency, Ramp, Rate, Replay, Stages
 from llmperf_sdk._plan.mix import Mix
@@ -10,16 +11,20 @@ from llmperf_sdk._plan.recorded import Dataset, Trace
 from llmperf_sdk._plan.synthetic import Synthetic
 from llmperf_sdk._plan.writer import exact_prompt
 from llmperf_sdk._protocols import Backend, Context, Finding, Reply, Request, Tokenizer, Workload
+from llmperf_sdk._protocols.constraint import Constraint
 from llmperf_sdk._registry import get_backend, get_tokenizer, get_workload, hookimpl, load_result
 from llmperf_sdk._results.distribution import Distribution
 from llmperf_sdk._results.record import RequestRecord, Settings
 from llmperf_sdk._results.result import Result
 from llmperf_sdk._results.summary import Summary
+from llmperf_sdk._studies.consistency import check_consistency
+from llmperf_sdk._studies.constraint_cost import constraint_cost
 
 __all__ = [
     "Backend",
     "Concurrency",
     "ConfigError",
+    "Constraint",
     "Context",
     "Dataset",
     "Distribution",
@@ -42,7 +47,10 @@ __all__ = [
     "Tokenizer",
     "Trace",
     "Workload",
+    "amend",
     "arun",
+    "check_consistency",
+    "constraint_cost",
     "exact_prompt",
     "get_backend",
     "get_tokenizer",

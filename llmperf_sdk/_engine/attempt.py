@@ -18,7 +18,7 @@ async def attempt(backend: Backend, job: Job, planned: Planned, clock: Clock, ti
     with anyio.move_on_after(timeout) as limit:
         job.transcript = transcript = Transcript(clock)
         transcript.streamed = getattr(backend, "stream", True) is not False
-        reply = Reply(transcript, planned.prepared)
+        reply = Reply(transcript, planned.request, planned.prepared)
         try:
             await backend.generate(planned.request, reply)
         except (Exception, SystemExit, asyncio.CancelledError) as error:

@@ -66,6 +66,11 @@ class Dispatcher:
             for job, planned in self._waiting:
                 self._drop(job, planned)
 
+    @property
+    def elapsed(self) -> float:
+        """To within a heartbeat, and safe to read from any thread."""
+        return max(0.0, self.clock.last_beat - self.start)
+
     def keep_busy(self, streams: int) -> None:
         self._closed_loop, self._limit = True, streams
         self._add_streams(streams)

@@ -12,7 +12,7 @@ from llmperf_sdk._engine.transcribe import Job, Transcriber, well_formed
 from llmperf_sdk._errors import explain
 from llmperf_sdk._protocols import Finding
 from llmperf_sdk._results import file
-from llmperf_sdk._results.record import RequestRecord, Settings
+from llmperf_sdk._results.record import RequestRecord, ServerSample, Settings
 from llmperf_sdk._results.result import Result
 
 _BACKLOG = 1024
@@ -30,11 +30,14 @@ class Recorder:
         self._records: list[RequestRecord] = []
         self._warmups: list[RequestRecord] = []
         self._start = 0.0
+        self._new_samples: deque[ServerSample] = deque()
+        self._samples: list[ServerSample] = []
+        self.add_sample = self._new_samples.append
         self.add = self._finished.append
         self.helper = Helper("recorder", self._work)
         self._write(file.header_line(settings))
         if out:  # the first record would otherwise compile the encoder while the clock runs
-            file.record_line(RequestRecord(index=0, status="dropped"), warmup=False)
+            file.line("record", RequestRecord(index=0, status="dropped"))
 
     def begin(self, start: float) -> None:
         self._start = start
@@ -47,10 +50,16 @@ class Recorder:
         self._drain()
         last_sent = max((r.sent_at for r in self._records if r.sent_at is not None), default=None)
         stopped_at = last_sent if deadline is None else deadline - self._start
-        self._write(file.ending_line(self._ending(stopped_at)))
+        self._write(file.line("end", self._ending(stopped_at)))
         records, warmups = (tuple(sorted(p, key=attrgetter("index"))) for p in (self._records, self._warmups))
         ending = self._ending(stopped_at)  # that last write may have added a finding
-        return Result(settings=self._settings, records=records, warmup_records=warmups, ending=ending)
+        return Result(
+            settings=self._settings,
+            records=records,
+            warmup_records=warmups,
+            server_metrics=tuple(self._samples),
+            ending=ending,
+        )
 
     def _ending(self, stopped_at: float | None) -> file.Ending:
         return file.Ending(stopped_at, tuple(Finding(*map(well_formed, astuple(f))) for f in self._findings))
@@ -66,9 +75,12 @@ class Recorder:
             record = self._transcriber.record(job, self._start)
             (self._warmups if job.warmup else self._records).append(record)
             if self._out:
-                lines.append(file.record_line(record, warmup=job.warmup))
+                lines.append(file.line("warmup" if job.warmup else "record", record))
             if len(self._finished) < _BACKLOG:
                 self.helper.give_way()
+        while self._new_samples:
+            self._samples.append(self._new_samples.popleft())
+            lines.append(file.line("server", self._samples[-1]))
         self._write(b"".join(lines))
 
     def _write(self, data: bytes) -> None:

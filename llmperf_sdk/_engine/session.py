@@ -6,7 +6,7 @@ import platform
 import secrets
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from datetime import UTC, datetime
 from functools import cache
@@ -16,12 +16,15 @@ from typing import BinaryIO
 import anyio
 import anyio.from_thread
 import anyio.lowlevel
+import anyio.to_thread
+from attrs import evolve
 
 from llmperf_sdk._engine.attempt import attempt
 from llmperf_sdk._engine.dispatcher import Dispatcher
 from llmperf_sdk._engine.feeder import Feeder
 from llmperf_sdk._engine.helper import Helper
-from llmperf_sdk._engine.options import Options, Progress
+from llmperf_sdk._engine.observers import metrics_sampler, progress_reporter
+from llmperf_sdk._engine.options import Options
 from llmperf_sdk._engine.pacer import Pacer
 from llmperf_sdk._engine.recorder import Recorder
 from llmperf_sdk._engine.transcribe import Job, Transcriber
@@ -32,7 +35,7 @@ from llmperf_sdk._protocols import Backend, Context, Finding, Form, Request, Tok
 from llmperf_sdk._protocols.abilities import OpensSessions, describe
 from llmperf_sdk._protocols.clock import Clock
 from llmperf_sdk._results import file
-from llmperf_sdk._results.record import Settings
+from llmperf_sdk._results.record import ServerSample, Settings
 from llmperf_sdk._results.result import Result
 
 _SPARE_DESCRIPTORS = 32
@@ -108,10 +111,6 @@ class Session:
         def count_on_server(request: Request) -> int:
             return anyio.from_thread.run(self._count_on_server, feeder, request, token=loop)
 
-        def report(finding: Finding) -> None:
-            if all(finding.code != known.code for known in self._findings):
-                self._findings.append(finding)
-
         def requests() -> Iterable[Request]:
             context = Context(
                 seed=self._seed,
@@ -119,7 +118,7 @@ class Session:
                 bounded=self._options.bounded and not isinstance(self._options.load, Replay),
                 check=feeder.plan,
                 count_on_server=count_on_server,
-                report=report,
+                report=self._report,
             )
             return self._workload.requests(context)
 
@@ -138,14 +137,19 @@ class Session:
 
     async def _measure(self, feeder: Feeder, sources: AsyncExitStack, out: BinaryIO | None) -> Result:
         transcriber = Transcriber(self._tokenizer, self._form, self._mask)
+        first_sample = await self._first_sample()
         recorder = Recorder(self._settings(), transcriber, self._findings, out)
+        if first_sample:
+            recorder.add_sample(first_sample)
         dispatcher = Dispatcher(self._backend, feeder, self._options, recorder.add)
         recorder.begin(dispatcher.start)
-        reporter = Helper("progress", lambda: self._report_progress(reporter, dispatcher))
-        reporter.thread.start()
+        observers = list(self._observers(dispatcher, recorder))
+        for observer in observers:
+            observer.thread.start()
         try:
             await dispatcher.run(Pacer(dispatcher, self._options, self._seed).run)
             self._note_early_stop(feeder, dispatcher)
+            await _dismiss(*observers)
             await self._close_backend(sources)
         except BaseException:
             remedy = "The records so far are true, but they cover less than was planned."
@@ -153,8 +157,7 @@ class Session:
             raise
         finally:
             try:
-                await _dismiss(reporter)
-                await _dismiss(recorder.helper)
+                await _dismiss(*observers, recorder.helper)
             finally:
                 self.result = recorder.finish(dispatcher.deadline if dispatcher.reached_deadline else None)
         return self.result
@@ -172,23 +175,28 @@ class Session:
             message = f"The workload ran out after {dispatcher.outcomes.total()} requests."
             self._findings.append(Finding("workload_ended", message, "Supply more, or ask for less."))
 
-    def _report_progress(self, helper: Helper, dispatcher: Dispatcher) -> None:
-        stopping = False
-        while self._options.progress and not stopping:
-            stopping = helper.rest(0.2)
-            progress = Progress(
-                elapsed=max(0.0, dispatcher.clock.last_beat - dispatcher.start),
-                succeeded=dispatcher.outcomes["ok"],
-                failed=dispatcher.outcomes["failed"],
-                in_flight=dispatcher.in_flight,
-                warmed_up=dispatcher.outcomes["warmup"],
-            )
-            try:
-                self._options.progress(progress)
-            except Exception as error:
-                message = f"The progress callback raised {explain(error)}, and was not called again."
-                self._findings.append(Finding("progress_failed", message, "The measurement is unaffected."))
-                return
+    def _observers(self, dispatcher: Dispatcher, recorder: Recorder) -> Iterator[Helper]:
+        if self._options.progress:
+            yield progress_reporter(self._options.progress, dispatcher, self._report)
+        if self._read_metrics:
+            yield metrics_sampler(self._read_metrics, dispatcher, recorder.add_sample, self._report)
+
+    def _report(self, finding: Finding) -> None:
+        if all(finding.code != known.code for known in self._findings):
+            self._findings.append(evolve(finding, message=self._mask(finding.message)))
+
+    @property
+    def _read_metrics(self) -> Callable[[], Mapping[str, float]] | None:
+        return getattr(self._backend, "read_metrics", None)
+
+    async def _first_sample(self) -> ServerSample | None:
+        """The counters' starting values. A wrong address shows now, before any traffic."""
+        if not self._read_metrics:
+            return None
+        try:
+            return ServerSample(at=0.0, **await anyio.to_thread.run_sync(self._read_metrics))
+        except Exception as error:
+            raise ConfigError(self._mask(f"reading the server's metrics failed: {explain(error)}")) from None
 
     def _check_descriptors(self) -> None:
         if sys.platform == "win32":
@@ -223,12 +231,14 @@ class Session:
         )
 
 
-async def _dismiss(helper: Helper) -> None:
-    """Stop a helper without blocking the loop. One that hangs in the user's code is left behind."""
-    helper.stopping.set()
-    with anyio.move_on_after(1, shield=True):
-        while helper.thread.is_alive():
-            await anyio.sleep(0.001)
+async def _dismiss(*helpers: Helper) -> None:
+    """Stop helpers without blocking the loop. One that hangs in the user's code is left behind."""
+    for helper in helpers:
+        if not helper.stopping.is_set():
+            helper.stopping.set()
+            with anyio.move_on_after(1, shield=True):
+                while helper.thread.is_alive():
+                    await anyio.sleep(0.001)
 
 
 @cache

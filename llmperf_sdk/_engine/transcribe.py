@@ -5,10 +5,11 @@ from itertools import pairwise
 from typing import Any
 
 import msgspec
-from attrs import define
+from attrs import define, evolve
 
 from llmperf_sdk._plan.counting import PromptCounter
 from llmperf_sdk._protocols import Form, Request, Tokenizer
+from llmperf_sdk._protocols.constraint import judge
 from llmperf_sdk._protocols.reply import Transcript
 from llmperf_sdk._protocols.request import prompt_json
 from llmperf_sdk._results.record import RequestRecord, Status, ToolCall
@@ -49,6 +50,7 @@ class Transcriber:
         if job.request and job.transcript:
             fields |= self._prompt(job.request, job.transcript)
             fields |= self._reply(job.transcript, start, ok=job.status == "ok")
+            fields |= self._asked_for(job.request, job.transcript, ok=job.status == "ok")
             fields["response_id"] = self._clean(str(job.response_id)) if job.response_id else None
         return RequestRecord(**fields)
 
@@ -105,6 +107,9 @@ class Transcriber:
             "error": error and self._clean(error),
             "error_kind": kind,
             "http_status": transcript.http_status,
+            "rate_limited": transcript.rate_limited,
+            "retry_after": transcript.retry_after,
+            **transcript.server_times,
             "sent_at": None if sent is None else sent - start,
             "ended_at": None if transcript.ended is None else transcript.ended - start,
             "connect_time": transcript.connect_time,
@@ -127,6 +132,26 @@ class Transcriber:
             "finish_reason": transcript.finish_reason and self._clean(transcript.finish_reason),
         }
 
+    def _asked_for(self, request: Request, transcript: Transcript, *, ok: bool) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        if request.token_detail:
+            for part, tokens in transcript.detail.items():
+                # A credential that the server echoed would be spread over several tokens.
+                spelled = "".join(token.text or "" for token in tokens)
+                if self._mask(spelled) == spelled:
+                    fields[part] = tuple(evolve(t, text=t.text and well_formed(t.text)) for t in tokens)
+        if request.constraint and ok:
+            # Most servers leave the stop sequence out of the text.
+            short = transcript.finish_reason == "length" or bool(request.stop)
+            fields["conformance"] = judge(request.constraint, "".join(transcript.text), stopped_short=short)
+        return fields
+
+    def _hidden_reasoning(self, transcript: Transcript) -> int:
+        """Some services stream none of their reasoning, and some only a summary of it."""
+        reported = transcript.usage.get("reasoning_tokens", 0)
+        shown = self._count("".join(transcript.reasoning)) if reported else None
+        return reported - shown if shown is not None and reported > 1.5 * shown else 0
+
     def _share_server_count(self, total: int, transcript: Transcript, shown_text: list[str]) -> list[int]:
         chunks = len(transcript.chunk_times)
         running = [transcript.running_totals.get(chunk, 0) for chunk in range(chunks + 1)]
@@ -136,7 +161,7 @@ class Transcriber:
             shares[-1] -= ended_itself and running[-1] == total and shares[-1] > 1
             return shares
 
-        hidden = 0 if transcript.reasoning else min(transcript.usage.get("reasoning_tokens", 0), total)
+        hidden = min(self._hidden_reasoning(transcript), total)
         shown = total - hidden
         invisible = transcript.blanks_after.get(chunks, 0) + ended_itself
         # Not every server counts the end token, and the text shows where one did not.

@@ -4,6 +4,7 @@ Plain attributes, read where they exist:
 
 - ``Backend.form`` ("text" or "chat") and ``Backend.stream``
 - ``Backend.mask``, a function that hides credentials in any text before it is recorded
+- ``Backend.read_metrics``, a blocking function that gives the fields of a server sample
 - ``Workload.tokenizer``, ``Workload.seed`` and ``Workload.finite``
 - ``Tokenizer.special_tokens``, ``Tokenizer.special_ids`` and ``Tokenizer.vocab_size``
 """

@@ -1,12 +1,26 @@
 """Where a backend reports what arrived. Times come from the run's clock, never from the backend."""
 
+import math
 from typing import Any, Literal
 
-from llmperf_sdk._errors import ConfigError, check_count
+from attrs import frozen
+
+from llmperf_sdk._errors import ConfigError, check_amount, check_count
 from llmperf_sdk._protocols.clock import Clock
+from llmperf_sdk._protocols.request import Request
 
 ErrorKind = Literal["connection", "http", "server", "protocol", "truncated", "timeout", "client", "adapter"]
 _MAX_COUNT = 2**32 - 1  # the most that a record's packed counts hold
+
+
+@frozen
+class Token:
+    """What the server does not say is None."""
+
+    id: int | None = None
+    text: str | None = None
+    logprob: float | None = None
+    special: bool | None = None
 
 
 class Transcript:
@@ -37,6 +51,10 @@ class Transcript:
         self.reasoning: list[str] = []
         self.tool_calls: dict[int, tuple[list[str], list[str]]] = {}
         self.usage: dict[str, int] = {}
+        self.server_times: dict[str, float] = {}
+        self.detail: dict[str, list[Token]] = {}
+        self.rate_limited = False
+        self.retry_after: float | None = None
         self.finished = False
         self.finish_reason: str | None = None
         self.failure: tuple[ErrorKind, str] | None = None
@@ -77,10 +95,12 @@ class Transcript:
 class Reply:
     """A backend reports one reply through this, piece by piece, as it arrives. The engine makes it."""
 
-    __slots__ = ("_transcript", "prepared", "response_id")
+    __slots__ = ("_transcript", "prepared", "request", "response_id")
 
-    def __init__(self, transcript: Transcript, prepared: Any = None) -> None:
+    def __init__(self, transcript: Transcript, request: Request, prepared: Any = None) -> None:
         self._transcript = transcript
+        self.request = request
+        """The request that this answers."""
         self.prepared = prepared
         """What the backend's ``prepare`` returned for this request, if it has that method."""
         self.response_id: str | None = None
@@ -161,6 +181,45 @@ class Reply:
         transcript.finished = True
         transcript.finish_reason = str(reason) if reason else transcript.finish_reason
 
-    def fail(self, message: str) -> None:
-        """Report that the server refused or failed the request. An exception would blame the adapter."""
+    def token(
+        self,
+        *,
+        id: int | None = None,
+        text: str | None = None,
+        logprob: float | None = None,
+        special: bool | None = None,
+        in_prompt: bool = False,
+    ) -> None:
+        """Report one token's detail. It is kept if the request asked for it, and it is not output."""
+        finite = None if logprob is None or not math.isfinite(logprob) else float(logprob)
+        token = Token(
+            None if id is None else int(id),
+            None if text is None else str(text),
+            finite,
+            None if special is None else bool(special),
+        )
+        self._transcript.detail.setdefault("prompt_detail" if in_prompt else "output_detail", []).append(
+            token
+        )
+
+    def timings(
+        self,
+        *,
+        queue: float | None = None,
+        prefill: float | None = None,
+        decode: float | None = None,
+        total: float | None = None,
+    ) -> None:
+        """Report the server's own account of its time, in seconds."""
+        for name, seconds in {"queue": queue, "prefill": prefill, "decode": decode, "total": total}.items():
+            if seconds is not None:
+                check_amount(f"the {name} time", seconds, zero=True)
+                self._transcript.server_times[f"server_{name}_time"] = float(seconds)
+
+    def fail(self, message: str, *, rate_limited: bool = False) -> None:
+        """Report that the server refused or failed the request. An exception would blame the adapter.
+
+        ``rate_limited`` says that it turned the request away for load: a rate limit, or overload.
+        """
+        self._transcript.rate_limited |= rate_limited
         self._transcript.fail("server", str(message))

@@ -7,6 +7,7 @@ import msgspec
 from attrs import field, frozen
 
 from llmperf_sdk._errors import ConfigError, check_amount, check_count
+from llmperf_sdk._protocols.constraint import Constraint
 
 Message = Mapping[str, Any]
 _COUNTS = (("output_tokens", 1), ("prompt_tokens", 0), ("intended_cached_tokens", 0), ("top_k", -1))
@@ -36,6 +37,9 @@ class Request:
     """Tool definitions, in OpenAI's form."""
     extra_body: Mapping[str, Any] | None = field(default=None, kw_only=True, repr=False)
     """Fields to add to the body as they are. None as a value removes a field."""
+    constraint: Constraint | None = field(default=None, kw_only=True)
+    token_detail: bool = field(default=False, kw_only=True)
+    """Keep each token's id, text and logprob, as far as the backend gives them."""
     label: str | None = field(default=None, kw_only=True)
     """A name to summarize by."""
     at: float | None = field(default=None, kw_only=True)
@@ -62,6 +66,8 @@ class Request:
         for name in ("temperature", "top_p", "at", "think_time"):
             if (amount := getattr(self, name)) is not None:
                 check_amount(name, amount, zero=True)
+        if not isinstance(self.constraint, Constraint | None):
+            raise ConfigError(f"constraint must be a Constraint, not {type(self.constraint).__name__}")
         if not isinstance(self.label, str | None):
             raise ConfigError(f"a label must be text, not {self.label!r}")
         if self.follow_ups and not all(isinstance(t, Request) and not t.follow_ups for t in self.follow_ups):

@@ -2,12 +2,12 @@
 
 import os
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 from uuid import uuid4
 
 import msgspec
@@ -15,7 +15,7 @@ from attrs import frozen
 
 from llmperf_sdk._errors import ConfigError, LLMPerfError
 from llmperf_sdk._protocols import Finding
-from llmperf_sdk._results.record import RequestRecord, Settings
+from llmperf_sdk._results.record import Settings
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -42,7 +42,7 @@ def _converter() -> "Converter":
     return converter
 
 
-def _line(key: str, part: object) -> bytes:
+def line(key: Literal["record", "warmup", "server", "end"], part: object) -> bytes:
     plain = _converter().unstructure(part)
     # Leaving out what is unknown or empty halves the file. Text is kept, since "" is not None.
     kept = {name: value for name, value in plain.items() if value is not None and value not in ([], ())}
@@ -52,14 +52,6 @@ def _line(key: str, part: object) -> bytes:
 def header_line(settings: Settings) -> bytes:
     header = {"format": FORMAT, "version": VERSION, "settings": _converter().unstructure(settings)}
     return msgspec.json.encode(header) + b"\n"
-
-
-def record_line(record: RequestRecord, *, warmup: bool) -> bytes:
-    return _line("warmup" if warmup else "record", record)
-
-
-def ending_line(ending: Ending) -> bytes:
-    return _line("end", ending)
 
 
 def create(path: str | PathLike[str]) -> BinaryIO:
@@ -86,22 +78,6 @@ def writing(path: str | PathLike[str], *, overwrite: bool) -> Iterator[BinaryIO]
         if isinstance(error, OSError):
             raise LLMPerfError(f"cannot write {path}: {error.strerror}") from None
         raise
-
-
-def save(
-    path: str | PathLike[str],
-    settings: Settings,
-    warmups: Iterable[RequestRecord],
-    records: Iterable[RequestRecord],
-    ending: Ending,
-    *,
-    overwrite: bool,
-) -> None:
-    with writing(path, overwrite=overwrite) as stream:
-        stream.write(header_line(settings))
-        stream.writelines(record_line(record, warmup=True) for record in warmups)
-        stream.writelines(record_line(record, warmup=False) for record in records)
-        stream.write(ending_line(ending))
 
 
 def structure(plain: object, kind: type[Any]) -> Any:

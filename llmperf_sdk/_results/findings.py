@@ -53,6 +53,8 @@ def _failures(run: Evidence) -> Finding | None:
         return None
     (kind, status), _ = Counter((r.error_kind, r.http_status) for r in failed).most_common(1)[0]
     example = next(r.error for r in failed if (r.error_kind, r.http_status) == (kind, status))
+    if run.summary.rate_limited * 2 > len(failed):
+        status = 429
     remedy = _REMEDY_BY_STATUS.get(status or 0) or _REMEDY_BY_KIND.get(kind or "", "See the server's log.")
     return Finding(
         "failures", f"{len(failed)} of {len(run.records)} requests failed. Most often: {example}", remedy
@@ -179,7 +181,7 @@ def _output_lengths(run: Evidence) -> Iterator[Finding]:
     short = [
         (got, asked, r.finish_reason)
         for got, asked, exact, r in known
-        if got < asked and (exact or r.finish_reason != "length")
+        if got < asked and not r.conformance and (exact or r.finish_reason != "length")
     ]
     if short:
         got, asked, reason = min(short, key=lambda case: case[0] / case[1])
@@ -199,6 +201,23 @@ def _output_lengths(run: Evidence) -> Iterator[Finding]:
             f"{long[0][1]}.",
             'The server ignored the limit. Name it (server="ollama", ...), to send the field it reads.',
         )
+
+
+def _constraints(run: Evidence) -> Iterator[Finding]:
+    counts = run.summary.conformance
+    for outcome, code, what, remedy in (
+        (
+            "violates",
+            "violated",
+            "break it",
+            "The server may ignore this kind: name the server, or use another.",
+        ),
+        ("cut", "cut", "were cut by a limit before they met it", "Ask for more output tokens."),
+        ("unchecked", "unchecked", "could not be checked", "Simplify it, and use no outside references."),
+    ):
+        if outcome in counts:
+            message = f"{counts[outcome]} of {sum(counts.values())} replies under a constraint {what}."
+            yield Finding(f"constraint_{code}", message, remedy)
 
 
 def _no_output(run: Evidence) -> Finding | None:
@@ -325,6 +344,7 @@ _CHECKS: tuple[Callable[[Evidence], Finding | Iterator[Finding] | None], ...] = 
     _rate_not_reached,
     _concurrency_not_reached,
     _prompt_count,
+    _constraints,
     _output_lengths,
     _no_output,
     _unknown_counts,

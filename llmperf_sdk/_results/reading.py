@@ -9,7 +9,7 @@ import msgspec
 from llmperf_sdk._errors import LLMPerfError
 from llmperf_sdk._protocols import Finding
 from llmperf_sdk._results.file import FORMAT, VERSION, Ending, structure
-from llmperf_sdk._results.record import RequestRecord, Settings
+from llmperf_sdk._results.record import RequestRecord, ServerSample, Settings
 from llmperf_sdk._results.result import Result
 from llmperf_sdk._textfile import numbered_lines, opening
 
@@ -27,6 +27,7 @@ def read_result(path: Path) -> Result | None:
         return None
     settings: Settings | None = None
     ending: Ending | None = None
+    samples: list[ServerSample] = []
     parts: dict[str, dict[int, RequestRecord]] = {"record": {}, "warmup": {}}
     for number, entry in _entries(path):
         try:
@@ -36,6 +37,8 @@ def read_result(path: Path) -> Result | None:
                 settings = _settings(entry)
             elif "end" in entry:
                 ending = structure(entry["end"], Ending)
+            elif "server" in entry:
+                samples.append(structure(entry["server"], ServerSample))
             elif len(entry) == 1 and (key := next(iter(entry))) in parts:
                 record = _record(entry[key])
                 if parts[key].setdefault(record.index, record) is not record:
@@ -49,7 +52,13 @@ def read_result(path: Path) -> Result | None:
     records, warmups = (tuple(part[index] for index in sorted(part)) for part in parts.values())
     last_sent = max((record.sent_at or 0.0 for record in records), default=None)
     ending = ending or Ending(last_sent, (_UNFINISHED,))
-    return Result(settings=settings, records=records, warmup_records=warmups, ending=ending)
+    return Result(
+        settings=settings,
+        records=records,
+        warmup_records=warmups,
+        server_metrics=tuple(samples),
+        ending=ending,
+    )
 
 
 def _entries(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from attrs import Factory, field, frozen
 
-from llmperf_sdk._protocols.reply import ErrorKind
+from llmperf_sdk._protocols.constraint import Conformance
+from llmperf_sdk._protocols.reply import ErrorKind, Token
 
 Status = Literal["ok", "failed", "cancelled", "dropped"]
 CountedBy = Literal["server", "tokenizer"]
@@ -41,6 +42,10 @@ class RequestRecord:
     error: str | None = None
     error_kind: ErrorKind | None = None
     http_status: int | None = None
+    rate_limited: bool = False
+    """The server turned it away for load: a rate limit, or overload."""
+    retry_after: float | None = None
+    """How long the server then asked us to wait."""
 
     label: str | None = None
     stage: int | None = None
@@ -73,6 +78,12 @@ class RequestRecord:
     chunk_tokens: Sequence[int] = _series("I")
     """Hidden reasoning is in the first chunk, and invisible tokens after the last output are in none."""
 
+    server_queue_time: float | None = None
+    server_prefill_time: float | None = None
+    server_decode_time: float | None = None
+    server_total_time: float | None = None
+    """These four are the server's own account."""
+
     prompt_tokens: int | None = None
     output_tokens: int | None = None
     prompt_counted_by: CountedBy | None = None
@@ -98,6 +109,10 @@ class RequestRecord:
     tool_calls: tuple[ToolCall, ...] = ()
     finish_reason: str | None = None
     response_id: str | None = None
+    prompt_detail: tuple[Token, ...] = field(default=(), repr=False)
+    output_detail: tuple[Token, ...] = field(default=(), repr=False)
+    conformance: Conformance | None = None
+    """For a constrained request that succeeded."""
 
     @property
     def send_lag(self) -> float | None:
@@ -114,6 +129,21 @@ class RequestRecord:
     def _from_due(self, from_sent: float | None) -> float | None:
         lag = self.send_lag
         return None if from_sent is None or lag is None else lag + from_sent
+
+
+@frozen(kw_only=True)
+class ServerSample:
+    """The server's own metrics at one moment of the run. What it does not publish is None."""
+
+    at: float
+    waiting: float | None = None
+    running: float | None = None
+    kv_cache_usage: float | None = None
+    """From 0 to 1."""
+    cache_hit_rate: float | None = None
+    cache_hits: float | None = None
+    cache_queries: float | None = None
+    """These two count tokens since the server started."""
 
 
 @frozen(kw_only=True)

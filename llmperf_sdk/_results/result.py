@@ -12,7 +12,7 @@ from llmperf_sdk._protocols import Finding
 from llmperf_sdk._results import file, table
 from llmperf_sdk._results.findings import Evidence, examine
 from llmperf_sdk._results.objective import Objective
-from llmperf_sdk._results.record import RequestRecord, Settings
+from llmperf_sdk._results.record import RequestRecord, ServerSample, Settings
 from llmperf_sdk._results.summary import Summary, summarize
 from llmperf_sdk._results.window import Window, find_window, stage_window
 
@@ -26,6 +26,8 @@ class Result:
     settings: Settings
     records: tuple[RequestRecord, ...]
     warmup_records: tuple[RequestRecord, ...] = ()
+    server_metrics: tuple[ServerSample, ...] = ()
+    """Twice a second, if the backend was asked to read them."""
     _ending: file.Ending = field(factory=file.Ending)
 
     @cached_property
@@ -73,13 +75,18 @@ class Result:
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the result as JSON Lines. An existing file is an error, unless ``overwrite`` is set."""
-        file.save(path, self.settings, self.warmup_records, self.records, self._ending, overwrite=overwrite)
+        with file.writing(path, overwrite=overwrite) as stream:
+            stream.write(file.header_line(self.settings))
+            stream.writelines(file.line("warmup", record) for record in self.warmup_records)
+            stream.writelines(file.line("record", record) for record in self.records)
+            stream.writelines(file.line("server", sample) for sample in self.server_metrics)
+            stream.write(file.line("end", self._ending))
 
     def __str__(self) -> str:
-        return table.as_text(self.settings, self.summary, self._groups, self.findings)
+        return table.as_text(self)
 
     def __repr__(self) -> str:
         return f"<Result of {len(self.records)} requests: {table.title(self.settings)}>"
 
     def _repr_html_(self) -> str:
-        return table.as_html(self.settings, self.summary, self._groups, self.findings)
+        return table.as_html(self)

@@ -28,6 +28,10 @@ class Summary:
     dropped: int
     errors: dict[str, int]
     """Failed requests, by kind of error."""
+    rate_limited: int
+    conformance: dict[str, int]
+    """Constrained replies, by how they fared: "conforms", "cut", "violates" or "unchecked"."""
+    conforming_share: float | None
 
     ttft: Distribution
     time_to_answer: Distribution
@@ -38,6 +42,10 @@ class Summary:
     ttft_from_due: Distribution
     latency_from_due: Distribution
     connect_time: Distribution
+    server_queue_time: Distribution
+    server_prefill_time: Distribution
+    server_decode_time: Distribution
+    server_total_time: Distribution
 
     prompt_tokens: Distribution
     output_tokens: Distribution
@@ -69,6 +77,7 @@ def summarize(
     cut_off = [record for record in measured if _was_cut_off(record)]
     unsent = [record for record in measured if record.status == "dropped"]
     statuses = Counter(record.status for record in records)
+    conformance = Counter[str](record.conformance for record in records if record.conformance)
 
     def spread(metric: str, over: Records = ok, cut: Records = ()) -> Distribution:
         values = [value for record in over if (value := getattr(record, metric)) is not None]
@@ -81,6 +90,9 @@ def summarize(
         cancelled=statuses["cancelled"],
         dropped=statuses["dropped"],
         errors=dict(Counter(r.error_kind or "unknown" for r in records if r.status == "failed")),
+        rate_limited=sum(record.rate_limited for record in records),
+        conformance=dict(conformance),
+        conforming_share=conformance["conforms"] / conformance.total() if conformance else None,
         ttft=spread("ttft", cut=cut_off),
         time_to_answer=spread("time_to_answer", cut=cut_off),
         tpot=spread("tpot", cut=cut_off),
@@ -90,6 +102,10 @@ def summarize(
         ttft_from_due=spread("ttft_from_due", cut=cut_off + unsent),
         latency_from_due=spread("latency_from_due", cut=cut_off + unsent),
         connect_time=spread("connect_time", records),
+        server_queue_time=spread("server_queue_time"),
+        server_prefill_time=spread("server_prefill_time"),
+        server_decode_time=spread("server_decode_time"),
+        server_total_time=spread("server_total_time"),
         prompt_tokens=spread("prompt_tokens"),
         output_tokens=spread("output_tokens"),
         reasoning_tokens=spread("reasoning_tokens"),

@@ -3,17 +3,20 @@
 import html
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from llmperf_sdk._protocols import Finding
 from llmperf_sdk._results.distribution import Distribution
-from llmperf_sdk._results.record import Settings
+from llmperf_sdk._results.record import ServerSample, Settings
 from llmperf_sdk._results.summary import Summary
+
+if TYPE_CHECKING:
+    from llmperf_sdk._results.result import Result
 
 Groups = Mapping[str, Mapping[Any, Summary]]
 _GROUP_COLUMNS = (("ttft", "p50"), ("ttft", "p90"), ("tpot", "p50"), ("latency", "p50"))
 _COLUMNS = ("mean", "min", "p50", "p90", "p99", "max")
 _TIMES = "ttft time_to_answer tpot chunk_gap latency send_lag ttft_from_due latency_from_due"
+_TIMES += " server_queue_time server_prefill_time server_decode_time server_total_time"
 _COUNTS = "prompt_tokens cached_tokens intended_cached_tokens output_tokens reasoning_tokens"
 _MARKS = {"*": "* too few samples", ">=": ">= a lower bound: timeouts or cancellations cut off the tail"}
 _WRAPPER = textwrap.TextWrapper(100, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
@@ -42,7 +45,24 @@ def _number(value: float | None) -> str:
     return f"{value:,.{0 if value >= 1000 else 1 if value >= 10 else 2 if value >= 0.1 or not value else 3}f}"
 
 
-def _overview(settings: Settings, summary: Summary) -> list[str]:
+def milliseconds(seconds: float | None) -> str:
+    return _number(None if seconds is None else seconds * 1000)
+
+
+def _server_line(samples: Sequence[ServerSample]) -> str:
+    def seen(name: str) -> list[float]:
+        return [value for sample in samples if (value := getattr(sample, name)) is not None]
+
+    parts = [f"up to {max(seen(name)):g} {name}" for name in ("running", "waiting") if seen(name)]
+    if usage := seen("kv_cache_usage"):
+        parts.append(f"KV cache up to {max(usage):.0%} full")
+    hits, queries = seen("cache_hits"), seen("cache_queries")
+    if hits and queries and queries[-1] > queries[0] and queries == sorted(queries):  # else it restarted
+        parts.append(f"{(hits[-1] - hits[0]) / (queries[-1] - queries[0]):.0%} cache hits")
+    return f"the server's metrics: {', '.join(parts)}" if parts else ""
+
+
+def _overview(settings: Settings, summary: Summary, samples: Sequence[ServerSample]) -> list[str]:
     outcomes = {"failed": summary.failed, "cancelled": summary.cancelled, "dropped": summary.dropped}
     counts = [f"{summary.succeeded} succeeded", *(f"{n} {name}" for name, n in outcomes.items() if n)]
     how = [f"seed {settings.seed}"] if settings.seed is not None else []
@@ -58,17 +78,20 @@ def _overview(settings: Settings, summary: Summary) -> list[str]:
             f"{_number(summary.requests_per_second)} requests/s{goodput}, "
             f"{_number(summary.concurrency)} in flight, over a window of {_number(summary.window)} s"
         )
-    return [printable(line) for line in lines]
+    if summary.conforming_share is not None:
+        fates = ", ".join(f"{fate} {count}" for fate, count in sorted(summary.conformance.items()))
+        lines.append(f"{summary.conforming_share:.1%} meet the constraint ({fates})")
+    return [printable(line) for line in (*lines, _server_line(samples)) if line]
 
 
-def _cell(summary: Summary, metric: str, statistic: str) -> str:
+def cell(summary: Summary, metric: str, statistic: str) -> str:
     values: Distribution = getattr(summary, metric)
     if (value := getattr(values, statistic)) is None:
         return "- "
     if metric in _COUNTS.split():
         return f"{value:,.1f}".removesuffix(".0") + " "
     bound = ">=" if statistic in values.lower_bounds else ""
-    return bound + _number(value * 1000) + ("*" if statistic in values.too_few else " ")
+    return bound + milliseconds(value) + ("*" if statistic in values.too_few else " ")
 
 
 def _metric_rows(summary: Summary) -> Iterator[list[str]]:
@@ -83,7 +106,7 @@ def _metric_rows(summary: Summary) -> Iterator[list[str]]:
             and (values.max or worth_a_zero)
             and (metric, values) != ("time_to_answer", summary.ttft)
         ):
-            cells = [_cell(summary, metric, column) for column in _COLUMNS]
+            cells = [cell(summary, metric, column) for column in _COLUMNS]
             yield [f"{metric} (ms)" if is_time else metric, f"{values.count:,} ", *cells]
 
 
@@ -96,9 +119,9 @@ def _group_rows(settings: Settings, key: str, groups: Mapping[Any, Summary]) -> 
             printable(f"{name}: {_level(stages[name - 1])}" if stages else str(name)),
             f"{summary.succeeded:,} ",
             f"{summary.failed + summary.cancelled + summary.dropped:,} ",
-            _cell(summary, "prompt_tokens", "mean"),
+            cell(summary, "prompt_tokens", "mean"),
             f"{_number(summary.output_tokens_per_second)} ",
-            *(_cell(summary, *column) for column in _GROUP_COLUMNS),
+            *(cell(summary, *column) for column in _GROUP_COLUMNS),
         ]
 
 
@@ -109,7 +132,7 @@ def _level(stage: Mapping[str, Any]) -> str:
 
 def _tables(settings: Settings, summary: Summary, groups: Groups) -> tuple[list[list[list[str]]], list[str]]:
     tables = [[*_metric_rows(summary)], *([*_group_rows(settings, *group)] for group in groups.items())]
-    figures = "".join(cell for rows in tables for row in rows for cell in row[1:])
+    figures = "".join(text for rows in tables for row in rows for text in row[1:])
     return [rows for rows in tables if len(rows) > 1], [note for m, note in _MARKS.items() if m in figures]
 
 
@@ -120,27 +143,30 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     ]
 
 
-def as_text(settings: Settings, summary: Summary, groups: Groups, findings: Sequence[Finding]) -> str:
-    tables, legend = _tables(settings, summary, groups)
+def as_text(result: "Result") -> str:
+    settings, summary, findings = result.settings, result.summary, result.findings
+    tables, legend = _tables(settings, summary, result._groups)
     notes = [
         _WRAPPER.fill(indent + printable(text))
         for f in findings
         for indent, text in (("! ", f"{f.code}: {f.message}"), ("  ", f.remedy))
     ]
-    blocks = [[title(settings), *_overview(settings, summary)], *map(aligned, tables)]
+    blocks = [[title(settings), *_overview(settings, summary, result.server_metrics)], *map(aligned, tables)]
     blocks[-1] += legend
     blocks.append(notes)
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def as_html(settings: Settings, summary: Summary, groups: Groups, findings: Sequence[Finding]) -> str:
+def as_html(result: "Result") -> str:
+    settings, summary, findings = result.settings, result.summary, result.findings
+
     def tag(name: str, text: str) -> str:
         return f"<{name}>{html.escape(text.strip())}</{name}>"
 
-    tables, legend = _tables(settings, summary, groups)
+    tables, legend = _tables(settings, summary, result._groups)
 
     def row_of(cells: Sequence[str], heading: bool) -> str:
-        tags = (tag("th" if heading or not column else "td", cell) for column, cell in enumerate(cells))
+        tags = (tag("th" if heading or not column else "td", text) for column, text in enumerate(cells))
         return f"<tr>{''.join(tags)}</tr>"
 
     grids = ("".join(row_of(row, not line) for line, row in enumerate(rows)) for rows in tables)
@@ -148,7 +174,7 @@ def as_html(settings: Settings, summary: Summary, groups: Groups, findings: Sequ
     # The classes keep Jupyter from reading dollar signs as mathematics.
     return (
         f'<div class="tex2jax_ignore mathjax_ignore">{tag("h4", title(settings))}'
-        + "".join(tag("div", line) for line in _overview(settings, summary))
+        + "".join(tag("div", line) for line in _overview(settings, summary, result.server_metrics))
         + "".join(f"<table>{grid}</table>" for grid in grids)
         + "".join(tag("div", note) for note in legend)
         + f"<ul>{''.join(notes)}</ul></div>"

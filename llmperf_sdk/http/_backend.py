@@ -2,10 +2,11 @@
 
 import copy
 import os
+import re
 import ssl
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, ClassVar, Literal, Self
 
 import attrs
@@ -17,11 +18,13 @@ from llmperf_sdk._protocols import Form, Reply, Request
 from llmperf_sdk.http import _endpoint as endpoint
 from llmperf_sdk.http._exchange import Exchange
 from llmperf_sdk.http._portable import PortableTransport
+from llmperf_sdk.http._prometheus import MetricsPage
 from llmperf_sdk.http._secrets import Mask, masked, secrets_in
 from llmperf_sdk.http._tuned import TunedTransport, why_not_tuned
 
 _SETTINGS = ("temperature", "top_p", "top_k", "seed", "stop")
 _MAX_MODELS_SHOWN = 12
+_OVERLOAD = re.compile(r'overloaded|rate[ _]limit|too many requests|"(?:code|status)":"?429\b', re.IGNORECASE)
 
 
 class HTTPBackend(ABC):
@@ -38,6 +41,7 @@ class HTTPBackend(ABC):
         verify: True, False, a CA file or folder, or an SSL context (which may hold a client certificate).
         http2: offer HTTP/2, through httpx.
         client: an httpx client to send through. The caller closes it.
+        metrics: read the server's Prometheus page during runs: True for /metrics on its host, or a URL.
     """
 
     name: ClassVar[str]
@@ -47,7 +51,9 @@ class HTTPBackend(ABC):
     """For a service with no end marker: a body that is complete is a proper end."""
     supports: frozenset[str] = frozenset()
     """What a request may carry beyond a text prompt and ``output_tokens``: other fields of ``Request`` by
-    name, and "token_ids". Anything else is refused before any traffic."""
+    name, "token_ids", and kinds of constraint. Anything else is refused before any traffic."""
+    metric_names: ClassVar[Mapping[str, str]] = {}
+    """The service's Prometheus series, each with the field of a server sample that it fills."""
     models_path: str | None = None
     default_url: str | None = None
     url_variable: str | None = None
@@ -71,11 +77,13 @@ class HTTPBackend(ABC):
         verify: endpoint.Verify = True,
         http2: bool = False,
         client: httpx.AsyncClient | None = None,
+        metrics: bool | str = False,
     ) -> None:
         check_choice("transport", transport, ("auto", "tuned", "httpx"))
         for option, value, kind, wanted in (
             ("stream", stream, bool, "True or False"),
             ("http2", http2, bool, "True or False"),
+            ("metrics", metrics, bool | str, "True or a URL"),
             ("model", model, str | None, "text"),
             ("api_key", api_key, str | None, "text"),
             ("client", client, httpx.AsyncClient | None, "an httpx.AsyncClient"),
@@ -100,13 +108,24 @@ class HTTPBackend(ABC):
             **endpoint.clean_headers(self.headers(key)),
             **given,
         }
+        if metrics and not self.metric_names:
+            raise ConfigError(f"the {self.name} backend knows no server metrics")
+        self._metrics_url = endpoint.parse_url(metrics) if metrics and isinstance(metrics, str) else None
+        if metrics is True:
+            self._metrics_url = self._url.copy_with(raw_path=b"/metrics")
+        urls = [self._url, *filter(None, [self._metrics_url])]
         self.mask = Mask(
-            [key, self._url.password or self._url.username, *secrets_in(extra_body)],
-            [*given.items(), *self._url.params.multi_items(), *_from_client(client)],
+            [key, *(url.password or url.username for url in urls), *secrets_in(extra_body)],
+            [
+                *given.items(),
+                *(pair for url in urls for pair in url.params.multi_items()),
+                *_from_client(client),
+            ],
         )
+        self.read_metrics: Callable[[], Mapping[str, float]] | None = None
         self._wanted_transport, self._http2, self._client = transport, http2, client
         self._tls: ssl.SSLContext | None = None
-        if self._url.scheme == "https" and not client:
+        if any(url.scheme == "https" for url in urls):
             self._tls = endpoint.tls_context(verify)
         self._transport: TunedTransport | PortableTransport | None = None
         self._setup_requests: tuple[str, ...] = ()
@@ -150,6 +169,14 @@ class HTTPBackend(ABC):
             error = inner
         return error if isinstance(error, str) else msgspec.json.encode(error).decode()
 
+    def is_overload(self, error: Any) -> bool:
+        """Whether a JSON error turns the request away for load. HTTP 429 and 529 always do."""
+        return bool(_OVERLOAD.search(msgspec.json.encode(error).decode()))
+
+    def lookups(self) -> Mapping[str, Callable[[Any], None]]:
+        """Paths to GET before a run, each with the function that takes its JSON. Only if an option asks."""
+        return {}
+
     def describe(self) -> dict[str, object]:
         """The settings to keep in a result. A subclass adds its own."""
         defaults = {name: getattr(self._defaults, name) for name in (*_SETTINGS, "extra_body")}
@@ -191,26 +218,32 @@ class HTTPBackend(ABC):
         obstacle = why_not_tuned(proxy=bool(proxy), http2=self._http2, client=bool(self._client))
         if obstacle and self._wanted_transport == "tuned":
             raise ConfigError(f'transport="tuned" does not work with {obstacle}; use "auto" or "httpx"')
-        try:
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(portable.close)
             if self.model is None and self.models_path is not None:
-                session.model = await self._only_model(portable, self.models_path)
-                session._setup_requests = (f"GET {self.models_path}",)
+                await session._look_up(
+                    portable, self.models_path, session._take_only_model, "no model was named"
+                )
+            for path, take in session.lookups().items():
+                await session._look_up(portable, path, take, "an option needs the server's word")
+            if self._metrics_url:
+                page = self._metrics_page(self._metrics_url)
+                stack.callback(page.close)
+                session.read_metrics = page.read
+                session._setup_requests += (f"GET {page}, twice a second",)
             session._transport = portable
             if not obstacle and self._wanted_transport != "httpx":
                 session._transport = TunedTransport(self._headers, self._tls)
+                stack.push_async_callback(session._transport.close)
             session._transport.aim(endpoint.join(self._url, session.path()))
             yield session
-        finally:
-            await portable.close()
-            if session._transport:
-                await session._transport.close()
 
     async def generate(self, request: Request, reply: Reply) -> None:
         if self._transport is None:  # called by another backend that wraps this one
             async with self.session() as session:
                 return await session.generate(request, reply)
         body = reply.prepared if isinstance(reply.prepared, bytes) else self.prepare(request)
-        await self._transport.send(body, Exchange(self, request, reply))
+        await self._transport.send(body, Exchange(self, reply))
 
     def _locate(self, url: str | None, api_key: str | None) -> tuple[httpx.URL, str | None]:
         """A key from the environment goes to its provider's address, and nowhere else."""
@@ -234,25 +267,43 @@ class HTTPBackend(ABC):
         used = [name for name in (*_SETTINGS, "messages", "tools") if _is_set(getattr(request, name))]
         if not isinstance(request.prompt, str | None):
             used.append("token_ids")
+        if request.token_detail:
+            used.append("token_detail")
+        if request.constraint:
+            used.append(request.constraint.kind)
         if refused := [name for name in used if name not in self.supports]:
             raise ConfigError(f"the {self.name} backend, as it is set up, cannot send {' or '.join(refused)}")
 
-    async def _only_model(self, transport: PortableTransport, path: str) -> str:
+    async def _look_up(
+        self, transport: PortableTransport, path: str, take: Callable[[Any], None], why: str
+    ) -> None:
         url = endpoint.join(self._url, path)
+        self._setup_requests += (f"GET {path}",)
+        failed = f"{why}, and asking {endpoint.shown(url)} failed"
+        remedy = "Check the URL and the API key" + ", or name the model" * (path == self.models_path)
         try:
-            names = self.model_names(await transport.fetch_json(url))
-        except (ConfigError, LookupError, TypeError) as error:
-            cause = error if isinstance(error, ConfigError) else "the answer is not a list of models"
+            answer = await transport.fetch_json(url)
+        except ConfigError as error:
+            raise ConfigError(self.mask(f"{failed}: {error}. {remedy}")) from None
+        try:
+            take(answer)
+        except (AttributeError, LookupError, TypeError):
             raise ConfigError(
-                self.mask(f"no model was named, and asking {endpoint.shown(url)} failed: {cause}. ")
-                + "Check the URL and the API key, or name the model"
+                f"{failed}: the answer has another form than this service's. {remedy}"
             ) from None
+
+    def _take_only_model(self, listing: Any) -> None:
+        names = list(map(str, self.model_names(listing)))
         if len(names) != 1:
-            listing = ", ".join(map(str, names[:_MAX_MODELS_SHOWN])) + ", ..." * (
-                len(names) > _MAX_MODELS_SHOWN
-            )
-            raise ConfigError(f"name the model: the server has {len(names)}: {listing}".removesuffix(": "))
-        return str(names[0])
+            shown = ", ".join([*names[:_MAX_MODELS_SHOWN], *["..."] * (len(names) > _MAX_MODELS_SHOWN)])
+            raise ConfigError(f"name the model: the server has {len(names)}: {shown}".removesuffix(": "))
+        self.model = names[0]
+
+    def _metrics_page(self, url: httpx.URL) -> MetricsPage:
+        """Our credentials go only to the host that they were given for."""
+        same_host = endpoint.origin(url) == endpoint.origin(self._url)
+        headers = (self._headers if same_host else {}) | endpoint.basic_auth(url)
+        return MetricsPage(url.copy_with(userinfo=b""), headers, self._tls, self.metric_names)
 
 
 def _is_set(value: object) -> bool:

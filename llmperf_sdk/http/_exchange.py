@@ -2,14 +2,16 @@
 
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from llmperf_sdk._errors import explain
-from llmperf_sdk._protocols import Reply, Request
+from llmperf_sdk._protocols import Reply
 from llmperf_sdk._protocols.reply import ErrorKind
 from llmperf_sdk.http._framing import Event, Lines, ServerSentEvents, WholeBody
+from llmperf_sdk.http._limits import retry_after
 from llmperf_sdk.http._secrets import Mask, secrets_in
 
 if TYPE_CHECKING:
@@ -23,9 +25,8 @@ _QUOTED_CHARS = 400
 
 
 class Exchange:
-    def __init__(self, dialect: "HTTPBackend", request: Request, reply: Reply) -> None:
+    def __init__(self, dialect: "HTTPBackend", reply: Reply) -> None:
         self._dialect = dialect
-        self._request = request
         self._reply = reply
         self.transcript = reply._transcript
         self.transcript.sent = None
@@ -44,6 +45,9 @@ class Exchange:
         self.transcript.http_status = status
         self._headers = headers
         self._refused = not 200 <= status < 300
+        if self._refused:
+            self.transcript.retry_after = retry_after(headers) if status in (429, 503, 529) else None
+            self.transcript.rate_limited = status in (429, 529) or self.transcript.retry_after is not None
         encoding = headers.get("content-encoding", "identity").lower()
         if encoding in ("gzip", "deflate"):
             self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
@@ -82,6 +86,7 @@ class Exchange:
         transcript.ended = arrival
         if self._refused:
             self._fail("http", self._refusal())
+            self._note_overload(self._unframed)
         elif not self.over and self._framing:
             transcript.arrival = self._last_arrival
             early = "the stream ended in the middle of an event" if transcript.streamed else None
@@ -136,12 +141,19 @@ class Exchange:
             try:
                 if is_error:
                     self._reply.fail(self._message_in(data) or "the server sent an error event")
-                self.over = is_error or bool(read(data, self._reply)) or transcript.failure is not None
+                self.over = is_error or bool(read(data, self._reply))
+                if transcript.failure:
+                    self.over = True
+                    self._note_overload(data)
             except Exception as error:
                 if unterminated and isinstance(error, ValueError):  # half an event is how a cut stream looks
                     transcript.cut("truncated", unterminated)
                 else:
                     self._blame(error, data)
+
+    def _note_overload(self, data: bytes) -> None:
+        with suppress(ValueError, RecursionError):
+            self.transcript.rate_limited |= self._dialect.is_overload(msgspec.json.decode(data))
 
     def _blame(self, error: Exception, data: bytes) -> None:
         if isinstance(error, ValueError | RecursionError):
@@ -168,7 +180,7 @@ class Exchange:
 
     def _mask(self, text: str) -> str:
         """A server may echo a credential that only this request carried."""
-        return Mask(secrets_in(self._request.extra_body), ())(self._dialect.mask(text))
+        return Mask(secrets_in(self._reply.request.extra_body), ())(self._dialect.mask(text))
 
     def _quote(self, data: bytes) -> str:
         # Masked before it is cut short, or half a key could remain.

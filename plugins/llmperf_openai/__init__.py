@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 import llmperf_sdk as lp
+from llmperf_openai._backend import OpenAIBackend
+
+__all__ = ["OpenAIBackend"]
 
 
 @lp.hookimpl
 def llmperf_backends() -> dict[str, Callable[..., lp.Backend]]:
-    from llmperf_openai._backend import OpenAIBackend
-
     return {"openai": OpenAIBackend}

@@ -125,7 +125,7 @@ def test_the_only_model_is_found(link):
     [
         (whole({"data": [{"id": "a"}, {"id": "b"}]}), "has 2: a, b"),
         (whole({"data": []}), "has 0"),
-        (whole({"data": None}), "not a list of models"),
+        (whole({"data": None}), "has another form"),
         (whole(b"<html>"), "not JSON"),
         (whole({}, 401), "HTTP 401"),
     ],
