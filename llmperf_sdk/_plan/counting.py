@@ -1,6 +1,7 @@
 """How long a prompt is, as bare text or as the model sees it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal
 
 from llmperf_sdk._errors import ConfigError
@@ -65,7 +66,13 @@ def counter_for(
     """With count="server", the ``probes`` are sent. They must be shaped like the measured prompts."""
     counter = PromptCounter(tokenizer, context.form, bare=count != "model")
     if count == "server":
-        added = {context.count_on_server(probe) - counter(probe.prompt, probe.messages) for probe in probes}
+        seen = [(context.count_on_server(probe), probe) for probe in probes]
+        model = PromptCounter(tokenizer, context.form)
+        # A confirmed template is better than a constant, since it shows how the text joins it.
+        with suppress(ConfigError):  # it may refuse messages that the server's takes
+            if seen and all(found == model(probe.prompt, probe.messages) for found, probe in seen):
+                return model
+        added = {found - counter(probe.prompt, probe.messages) for found, probe in seen}
         if len(added) != 1 or min(added) < 0:
             raise ConfigError(
                 f"the server does not count text as the tokenizer {tokenizer.name} does (it found "

@@ -1,12 +1,16 @@
 """Composes text of an exact length in tokens."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import pairwise
 from random import Random
 
 from llmperf_sdk._errors import ConfigError
 from llmperf_sdk._plan.lexicon import WORDS, Lexicon
 
 _ATTEMPTS = 200
+_ATTEMPTS_WITH_SOURCE = 6
+_NEAR = 16
 _OPENING_WORDS = 4
 _LARGE_PRIME = 2**61 - 1
 _MAX_USELESS_PIECES = 4096
@@ -39,26 +43,33 @@ class Draft:
         self._cost = 0
         self.parts: list[str] = []
 
-    def fit(self, tokens: int, measure: Callable[[str], int], overhead: int, *, checked: bool) -> str:
+    def fit(self, tokens: int, measure: Callable[[str], int | None], overhead: int, *, checked: bool) -> str:
         """Text for which ``measure`` gives exactly ``tokens``, about ``overhead`` of them not the text's.
 
-        A miss corrects the estimate, and the end is written anew.
+        A miss corrects the estimate, and the end is written anew. ``measure`` rejects a text with None.
         """
-        lexicon, budget = self._lexicon, tokens - overhead
-        for attempt in range(_ATTEMPTS):
+        lexicon, budget, misses = self._lexicon, tokens - overhead, 0
+        for _ in range(_ATTEMPTS):
             # Later attempts rewrite more, in case the end sits on a merge that skips the wanted length.
-            self._shorten(budget - (self._random.randint(0, 2 + attempt // 8) if attempt > 1 else 0))
-            self.extend(budget)
+            self._shorten(budget - (self._random.randint(0, 2 + misses // 8) if misses > 1 else 0))
+            # Plain words cost what they are estimated to, so they finish where the source keeps missing.
+            (self.extend if misses < _ATTEMPTS_WITH_SOURCE else self._fill)(budget)
             text = "".join(self.parts).rstrip()
             found = measure(text) if text else overhead
-            if found != tokens or not text:
-                budget = max(1, self._cost + tokens - found)
-            elif lexicon.has_special(text) or (not checked and lexicon.has_unknown(text)):
+            if found is None or (text and self._first and not lexicon.starts_well(text)):
                 self._shorten(0)
+            elif abs(tokens - found) > _NEAR and found > overhead:
+                budget = max(1, self._cost * (tokens - overhead) // (found - overhead))
+            elif found != tokens or not text or not lexicon.ends_well(text):
+                budget, misses = max(1, self._cost + tokens - found), misses + 1
+            elif self._is_unsafe(text, checked):
+                self._drop_unsafe(checked)
+                misses = 0
             else:
                 return text
+        beside = f" (about {overhead} are not the text's)" if overhead else ""
         raise ConfigError(
-            f"no text of exactly {tokens} tokens was found for this tokenizer; try another length"
+            f"no text of exactly {tokens} tokens was found for this tokenizer{beside}; try another length"
         )
 
     def extend(self, budget: int) -> None:
@@ -68,9 +79,26 @@ class Draft:
             if not self._add(piece, budget) and not all(self._add(w, budget) for w in WORDS.findall(piece)):
                 break
             useless = useless + 1 if self._cost == before else 0
+        self._fill(budget)
+
+    def _fill(self, budget: int) -> None:
         while self._cost < budget and (word := self._lexicon.filler(budget - self._cost, self._random)):
             if not self._add(word, budget):
                 break
+
+    def _is_unsafe(self, text: str, checked: bool) -> bool:
+        return self._lexicon.has_special(text) or (not checked and self._lexicon.has_unknown(text))
+
+    def _drop_unsafe(self, checked: bool) -> None:
+        """Only the words at fault go: starting over would lose the title, and never end for a long text."""
+        starts = [at for at, part in enumerate(self.parts) if not at or part[0].isspace()]
+        words = [range(*span) for span in pairwise([*starts, len(self.parts)])]
+        is_unsafe = cache(lambda text: self._is_unsafe(text, checked))
+        kept = [at for w in words if not is_unsafe("".join(self.parts[w.start : w.stop])) for at in w]
+        if len(kept) == len(self.parts) or 0 not in kept[:1]:
+            kept = []
+        self.parts, self._costs = [self.parts[at] for at in kept], [self._costs[at] for at in kept]
+        self._cost = sum(self._costs)
 
     def _shorten(self, budget: int) -> None:
         while self.parts and (self._cost > budget or budget <= 0):

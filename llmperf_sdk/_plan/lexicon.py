@@ -2,14 +2,15 @@
 
 import re
 import string
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from copy import copy
 from functools import cached_property
 from itertools import chain
 from random import Random
 from unicodedata import normalize
 
-from llmperf_sdk._errors import ConfigError
+from llmperf_sdk._errors import ConfigError, LLMPerfError
 from llmperf_sdk._plan import prose
 from llmperf_sdk._protocols import Tokenizer
 
@@ -21,6 +22,13 @@ _LOOKS_SPECIAL = (
 )
 _MAX_CACHED = 200_000
 _ENOUGH_WORDS = 32
+_NEIGHBOURS = ("\n", " ")
+
+
+def _raise_outage(error: Exception) -> None:
+    """Tokenizers refuse input with errors of any type. One that cannot be reached has refused nothing."""
+    if isinstance(error, OSError | LLMPerfError) and not isinstance(error, ConfigError):
+        raise error
 
 
 class Lexicon:
@@ -31,6 +39,7 @@ class Lexicon:
         specials = sorted(filter(str.strip, getattr(tokenizer, "special_tokens", ())), key=len, reverse=True)
         self.special = re.compile("|".join([*map(re.escape, specials), _LOOKS_SPECIAL]))
         self._pieces: dict[str, tuple[str, int]] = {}
+        self._steady_start: tuple[int, ...] | None = None
         self._anchor = next(filter(self._survives, chain(("the", "a"), self._entries(range(512)))), "the")
         self._anchor_cost = self.count(self._anchor)
         # A tokenizer that only counts may not decode at all. Then nothing can be told unknown.
@@ -82,7 +91,8 @@ class Lexicon:
         """Unknown tokens fail this. Changes of case and spacing are the tokenizer's own business."""
         try:
             decoded = self._tokenizer.decode(self._tokenizer.encode(text))
-        except Exception:  # how some tokenizers refuse a character
+        except Exception as error:  # how some tokenizers refuse a character
+            _raise_outage(error)
             return False
         return "".join(decoded.casefold().split()) == "".join(text.casefold().split())
 
@@ -90,7 +100,8 @@ class Lexicon:
         for token in ids:
             try:
                 entry = self._tokenizer.decode([token]).strip().removeprefix("##")
-            except Exception:  # a gap in the vocabulary
+            except Exception as error:  # a gap in the vocabulary
+                _raise_outage(error)
                 continue
             if entry.isalpha() and len(entry) <= 24 and not self.special.search(entry):
                 yield entry
@@ -122,6 +133,30 @@ class Lexicon:
         }
         single = [form for ids, form in by_ids.items() if len(ids) == 1]
         return single if len(single) >= 4 * _ENOUGH_WORDS else list(by_ids.values())
+
+    @cached_property
+    def steady(self) -> "Lexicon":
+        """For texts that go in a template that we cannot see, and so must all join it in the same way.
+
+        "Teacher" may be one token alone and three after a line end, and "." may merge with what follows.
+        """
+        effects = {word: self._start_effect(word) for word in self.first_words}
+        twin = copy(self)
+        twin._steady_start = Counter(effects.values()).most_common(1)[0][0]
+        twin.first_words = [word for word, effect in effects.items() if effect == twin._steady_start]
+        return twin
+
+    def starts_well(self, text: str) -> bool:
+        return self._steady_start is None or self._start_effect(text[:32]) == self._steady_start
+
+    def ends_well(self, text: str) -> bool:
+        return self._steady_start is None or self._end_effect(text[-32:]) == self._end_effect(self._anchor)
+
+    def _start_effect(self, text: str) -> tuple[int, ...]:
+        return tuple(self.count(self._anchor + gap + text) - self.count(text) for gap in _NEIGHBOURS)
+
+    def _end_effect(self, text: str) -> tuple[int, ...]:
+        return tuple(self.count(text + gap + self._anchor) - self.count(text) for gap in _NEIGHBOURS)
 
     @cached_property
     def _endings(self) -> list[str]:

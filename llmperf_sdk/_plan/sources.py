@@ -18,6 +18,7 @@ Text = str | PathLike[str] | Iterable[str | PathLike[str]]
 MAX_CORPUS_CHARS = 32_000_000
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff]")
 _SPACES_BEFORE_DIGIT = re.compile(r"\s+(\s\d)")
+_LONG_SPACE = re.compile(r"(\s{128})\s+")
 _LONG_RUN = re.compile(r"\S{48}(?=\S)")
 
 
@@ -79,6 +80,8 @@ class Corpus:
             text = lexicon.special.sub(" ", text if lexicon.special.search(text) else normalize("NFKC", text))
         if lexicon.limits_word_length:
             text = _LONG_RUN.sub(r"\g<0> ", text)
+        # Many tokenizers drop spaces, so without a limit a short prompt could take megabytes.
+        text = _LONG_SPACE.sub(r"\1", text)
         # Implementations of one tokenizer disagree on a run of spaces before a digit.
         text = _SPACES_BEFORE_DIGIT.sub(r"\1", text).rstrip()
         if not any(lexicon.piece(word[0])[1] for word in WORDS.finditer(text)):

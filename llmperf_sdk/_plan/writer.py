@@ -31,7 +31,7 @@ class TextWriter:
         self,
         tokens: int,
         number: int,
-        measure: Callable[[str], int],
+        measure: Callable[[str], int | None],
         overhead: int = 0,
         *,
         series: str = "prompt",
@@ -40,6 +40,8 @@ class TextWriter:
     ) -> str:
         """``lead`` holds pieces to use up before the text's own."""
         random = Random(f"{self._seed} {series} {number}")
+        if first and lead and not self.lexicon.starts_well(self.lexicon.as_first(lead[0])):
+            lead = [self.lexicon.first_words[0], *lead]
         pieces = chain(lead, self._pieces(series, number, random, first=first and not lead))
         draft = Draft(self.lexicon, pieces, random, first=first)
         return draft.fit(tokens, measure, overhead, checked=self._source.checked)
@@ -78,9 +80,15 @@ class PromptWriter:
         self._system = system
         self._as_messages = system is not None and context.form == "chat"
         self._encode = PromptCounter(tokenizer, "text", bare=count == "text").encode if token_ids else None
+        self._tokenizer = tokenizer
+        lexicon = self.texts.lexicon
+        if count == "server":
+            self.texts.lexicon = lexicon.steady
         samples = [self.texts.bare(size, size, "probe") for size in (12, 48)]
         probes = [Request(output_tokens=1, **self._shape(sample)) for sample in samples]
         self._counter = counter_for(tokenizer, count, context, probes)
+        if not self._counter.added:  # nothing unseen surrounds the text
+            self.texts.lexicon = lexicon
         self.overhead = self._measure(samples[0]) - 12
         """The tokens that special tokens, the chat template and the system prompt take."""
 
@@ -103,10 +111,19 @@ class PromptWriter:
         """The ``prefix`` is kept whole. The ``lead`` pieces are used as far as they fit."""
         self.check_room(tokens, prefix_tokens)
         overhead = self.overhead + prefix_tokens
-        text = self.texts.write(
-            tokens, number, lambda text: self._measure(prefix + text), overhead, first=not prefix, lead=lead
-        )
+
+        def measure(text: str) -> int | None:
+            return self._measure(prefix + text) if self._keeps(prefix, text) else None
+
+        text = self.texts.write(tokens, number, measure, overhead, first=not prefix, lead=lead)
         return {"prompt_tokens": tokens, **self._shape(prefix + text)}
+
+    def _keeps(self, prefix: str, text: str) -> bool:
+        """With no space between them, the text may change the prefix's last tokens."""
+        if not prefix or text[0].isspace():
+            return True
+        ids = list(self._tokenizer.encode(prefix))
+        return list(self._tokenizer.encode(prefix + text))[: len(ids)] == ids
 
     def _shape(self, text: str) -> dict[str, Any]:
         if self._as_messages:

@@ -33,6 +33,7 @@ class HuggingFaceTokenizer:
         self.vocab_size = len(self._tokenizer)
         added = self._tokenizer.added_tokens_decoder.values()
         self.special_tokens = {*self._tokenizer.all_special_tokens, *(t.content for t in added if t.special)}
+        self.special_ids = set(self._tokenizer.all_special_ids)
         if not self.encode(_FINGERPRINTED) or self.vocab_size <= len(self.special_tokens) + 1:
             raise lp.ConfigError(f"{name} has no vocabulary; it needs tokenizer.json or the vocabulary files")
 
