@@ -1,0 +1,160 @@
+"""The tokenizing routes of vLLM, SGLang, llama.cpp and TGI."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+from operator import index
+from typing import Any
+
+import llmperf_sdk as lp
+from llmperf_server_tokenizer._client import NO_ROUTE, Client, Refused, Verify
+
+_TEXT_FIELD = {"llama.cpp": "content", "sglang": "prompt", "tgi": "inputs", "vllm": "prompt"}
+_PROBE = "Hello"
+_MAX_CACHED_CHARS = 64
+
+
+class ServerTokenizer:
+    """A server's URL, with or without /v1. Making one sends a request, to see that the server can tokenize.
+
+    Args:
+        server: "vllm", "sglang", "llama.cpp" or "tgi". By default its answer tells.
+        model: for a server that has several.
+        verify: False, a file or folder of certificates, or an ``ssl.SSLContext``.
+        timeout: seconds to wait for the server, at each step of a request.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        server: str | None = None,
+        model: str | None = None,
+        api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        verify: Verify = True,
+        timeout: float = 30,
+    ) -> None:
+        if server not in (None, *_TEXT_FIELD):
+            raise lp.ConfigError(f"unknown server {server!r}; choose from: {', '.join(_TEXT_FIELD)}")
+        if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
+            raise lp.ConfigError(f"timeout must be a number above 0, not {timeout!r}")
+        self._client = Client(url, api_key, headers or {}, verify, timeout)
+        self._model = {"model": model} if model else {}
+        self.name = f"server:{self._client.root}"
+        answer = self._probe(server)
+        self._server = server or _kind_of(answer)
+        self._added = _added_by_tgi(answer) if self._server == "tgi" else (0, 0)
+        self._encode_word = lru_cache(65536)(lambda text: tuple(self._tokenize(text, special=False)))
+
+    def encode(self, text: str) -> Sequence[int]:
+        if not text:
+            return []
+        if len(text) <= _MAX_CACHED_CHARS:
+            return list(self._encode_word(text))
+        return self._tokenize(text, special=False)
+
+    def encode_prompt(self, text: str) -> Sequence[int]:
+        return self._tokenize(text, special=True)
+
+    def encode_chat(self, messages: Sequence[Mapping[str, Any]]) -> Sequence[int] | None:
+        return self._tokenize_chat(messages) if self._has_template else None
+
+    def decode(self, ids: Sequence[int]) -> str:
+        if not self._decodes:
+            raise lp.ConfigError(f"{self.name} has no /detokenize route, so it cannot turn ids into text")
+        return self._detokenize(ids)
+
+    def describe(self) -> dict[str, object]:
+        return {"server": self._server, **self._model}
+
+    def __repr__(self) -> str:
+        return f"<tokenizer {self.name}>"
+
+    def _probe(self, server: str | None) -> Any:
+        """Each server reads its own field and ignores the others."""
+        body = dict.fromkeys([_TEXT_FIELD[server]] if server else _TEXT_FIELD.values(), _PROBE)
+        try:
+            answer, ids = self._client.post("/tokenize", self._model | body, lambda got: (got, _ids(got)))
+        except Refused as error:
+            if error.status not in NO_ROUTE:
+                raise
+            raise lp.ConfigError(
+                f"{error}. Check the URL and model. Only vLLM, SGLang, llama.cpp and TGI tokenize; "
+                "other servers need the model's tokenizer files"
+            ) from None
+        if not ids or (server and _TEXT_FIELD[server] != _TEXT_FIELD[_kind_of(answer)]):
+            raise lp.ConfigError(
+                f"{self._client.root} does not tokenize as {server or 'any known server'} does"
+            )
+        return answer
+
+    def _tokenize(self, text: str, *, special: bool) -> list[int]:
+        body: dict[str, object] = {**self._model, _TEXT_FIELD[self._server]: text}
+        if self._server != "tgi":
+            body["add_special" if self._server == "llama.cpp" else "add_special_tokens"] = special
+        ids = self._client.post("/tokenize", body, _ids)
+        return ids if special else ids[self._added[0] : len(ids) - self._added[1]]
+
+    def _tokenize_chat(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
+        body = {**self._model, "messages": [dict(message) for message in messages]}
+        if self._server == "llama.cpp":
+            prompt = self._client.post("/apply-template", body, lambda got: _text(got["prompt"]))
+            return self._tokenize(prompt, special=True)  # it takes the template's BOS out, and adds its own
+        if self._server == "tgi":
+            return self._client.post("/chat_tokenize", body, lambda got: _ids(got["tokenize_response"]))
+        return self._client.post("/tokenize", body, _ids)
+
+    def _detokenize(self, ids: Sequence[int]) -> str:
+        def read(answer: Any) -> str:
+            return _text(
+                next((answer[name] for name in ("content", "prompt", "text") if name in answer), None)
+            )
+
+        return self._client.post("/detokenize", {**self._model, "tokens": list(map(int, ids))}, read)
+
+    @cached_property
+    def _has_template(self) -> bool:
+        try:
+            return bool(self._tokenize_chat([{"role": "user", "content": _PROBE}]))
+        except Refused as error:
+            if error.status in (400, 422, *NO_ROUTE):  # a base model, or an older server
+                return False
+            raise
+
+    @cached_property
+    def _decodes(self) -> bool:
+        try:
+            return self._server != "tgi" and bool(self._detokenize(self.encode(_PROBE)))
+        except Refused as error:
+            if error.status in NO_ROUTE:
+                return False
+            raise
+
+
+def _kind_of(answer: Any) -> str:
+    """SGLang answers as vLLM does, and is asked in the same way."""
+    if isinstance(answer, list):
+        return "tgi"
+    return "vllm" if "count" in answer else "llama.cpp"
+
+
+def _ids(answer: Any) -> list[int]:
+    tokens = [token["id"] for token in answer] if isinstance(answer, list) else answer["tokens"]
+    return list(map(index, tokens))
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError
+    return value
+
+
+def _added_by_tgi(tokens: list[dict[str, Any]]) -> tuple[int, int]:
+    """How many special tokens come before and after any text. TGI always adds them, with empty spans."""
+    own = [at for at, token in enumerate(tokens) if token.get("start") != token.get("stop")]
+    if not own:
+        raise lp.ConfigError(
+            "this TGI server does not say which tokens it adds; use the model's tokenizer files"
+        )
+    return own[0], len(tokens) - 1 - own[-1]
