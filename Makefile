@@ -1,5 +1,6 @@
 PYTHON ?= python3
-LLAMA_CPP := llama.cpp=9222=cpu*
+PACKAGE_llama.cpp := llama.cpp=9222=cpu*
+PACKAGE_ollama := ollama=0.24.0=cpu*
 
 .PHONY: demo test test-all lint servers
 
@@ -18,7 +19,7 @@ lint: .venv/.installed
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-servers: .cache/llama.cpp/.installed
+servers: .cache/llama.cpp/.installed .cache/ollama/.installed
 
 .venv-demo/.installed: pyproject.toml
 	test -x .venv-demo/bin/pip || $(PYTHON) -m venv .venv-demo
@@ -30,11 +31,11 @@ servers: .cache/llama.cpp/.installed
 	.venv/bin/pip install --quiet -e '.[dev]'
 	touch $@
 
-.cache/llama.cpp/.installed: Makefile
+.cache/%/.installed: Makefile
 	@command -v micromamba >/dev/null || { \
-		echo "make servers needs micromamba, to install llama.cpp from conda-forge." >&2; \
-		echo "Install micromamba, or put your own llama-server on PATH and run make test." >&2; \
+		echo "make servers needs micromamba, to install $* from conda-forge." >&2; \
+		echo "Install micromamba, or put your own llama-server and ollama on PATH and run make test." >&2; \
 		exit 1; }
-	rm -rf .cache/llama.cpp
-	micromamba create --quiet --yes --prefix "$(CURDIR)/.cache/llama.cpp" --override-channels -c conda-forge '$(LLAMA_CPP)'
+	rm -rf .cache/$*
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.cache/$*" --override-channels -c conda-forge '$(PACKAGE_$*)'
 	touch $@

@@ -22,3 +22,9 @@ def serve(server: AbstractContextManager[str]) -> Iterator[str]:
 def llama_cpp() -> Iterator[str]:
     """The base URL of a llama-server that has SmolLM2-135M-Instruct as "smol"."""
     yield from serve(servers.llama_cpp())
+
+
+@pytest.fixture(scope="session")
+def ollama() -> Iterator[str]:
+    """The root URL of an Ollama that has the same model, also as "smol"."""
+    yield from serve(servers.ollama())

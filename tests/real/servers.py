@@ -32,6 +32,27 @@ def llama_cpp() -> Iterator[str]:
         yield f"http://127.0.0.1:{port}/v1"
 
 
+@contextmanager
+def ollama() -> Iterator[str]:
+    """Ollama, kept off the cloud and out of the user's home folder. Gives the root URL, without /v1."""
+    program, model, address = _find("ollama", "ollama"), gguf_file(), f"127.0.0.1:{_free_port()}"
+    with tempfile.TemporaryDirectory() as home:
+        env = {
+            "HOME": home,
+            "OLLAMA_MODELS": f"{home}/models",
+            "OLLAMA_HOST": address,
+            "OLLAMA_NO_CLOUD": "1",
+        }
+        recipe = Path(home, "Modelfile")
+        recipe.write_text(
+            f'FROM "{model}"\nPARAMETER num_thread 1\nPARAMETER num_ctx 1024\n', encoding="utf-8"
+        )
+        with _running([program, "serve"], f"http://{address}/api/version", env):
+            create = [program, "create", MODEL_NAME, "-f", recipe]
+            subprocess.run(create, env={**os.environ, **env}, check=True, timeout=START_SECONDS)
+            yield f"http://{address}"
+
+
 def gguf_file() -> Path:
     """The model as a GGUF file, downloaded and converted on first use."""
     path = CACHE / f"{MODEL_NAME}.gguf"
