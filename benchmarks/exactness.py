@@ -1,0 +1,111 @@
+"""The share of prompts that are exact by the underlying library's count, and what a long one costs.
+
+python benchmarks/exactness.py [--prompts 10000] [KIND ...]
+"""
+
+import argparse
+import sys
+import tempfile
+import time
+from itertools import islice
+from pathlib import Path
+from random import Random
+from statistics import median
+
+import llmperf_sdk as lp
+from llmperf_sdk.testing._cases import PASSAGES, SYSTEMS, PromptCase
+from llmperf_sdk.testing._exactness import _Court
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from trained_tokenizers import KINDS, from_ranks, tokenizers_judge, trained
+
+HUB = {
+    "byte-bpe": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "unigram": "google/flan-t5-small",
+    "wordpiece": "google-bert/bert-base-uncased",
+    "tiktoken": "openai-community/gpt2",
+}
+BATCH = 20
+
+
+def load(kind: str, folder: Path):
+    """A tokenizer, its judge, and where the vocabulary is from."""
+    from transformers import AutoTokenizer
+
+    try:
+        library = AutoTokenizer.from_pretrained(HUB[kind])
+    except (KeyError, OSError):
+        return *trained(kind, folder), "trained"
+    if kind != "tiktoken":
+        judge = tokenizers_judge(library.backend_tokenizer, library.chat_template)
+        return lp.get_tokenizer(HUB[kind]), judge, HUB[kind]
+    visible = [byte for byte in range(256) if chr(byte).isprintable() and byte != 32]
+    hidden = [byte for byte in range(256) if byte not in visible]
+    byte_of = {chr(byte): byte for byte in visible} | {chr(256 + n): byte for n, byte in enumerate(hidden)}
+    ranks = {bytes(map(byte_of.get, token)): n for token, n in library.get_vocab().items() if n < 50_256}
+    return *from_ranks(ranks, folder / "gpt2.tiktoken"), HUB[kind]
+
+
+def exactness(tokenizer, judge, prompts: int, corpus: Path) -> tuple[int, int, int]:
+    """Exact prompts, prompts asked for, and settings rightly refused. A wrong refusal counts as misses."""
+    random, exact, asked, refused = Random(0), 0, 0, 0
+    while asked < prompts:
+        tokens, form = int(2 ** random.uniform(0, 10)), random.choice(["text", "chat"])
+        options = {
+            "seed": random.getrandbits(48),
+            "count": random.choice(["model", "text", "server"]),
+            "system": random.choice([None, None, None, *SYSTEMS]),
+            "prefix_tokens": random.choice([0, random.randrange(tokens)]),
+            "token_ids": form == "text" and random.random() < 0.25,
+        }
+        court = _Court(judge, PromptCase(tokens=tokens, form=form, **options))
+        text = random.choice(["prose", "random", corpus])
+        workload = lp.Synthetic(tokenizer, prompt_tokens=tokens, output_tokens=1, text=text, **options)
+        try:
+            requests = workload.requests(lp.Context(form=form, count_on_server=court.length))
+            exact += sum(court.length(request) == tokens for request in list(islice(requests, BATCH)))
+        except lp.ConfigError:
+            if court.may_refuse():
+                refused += 1
+                continue
+        asked += BATCH
+    return exact, asked, refused
+
+
+def cpu_seconds(tokenizer, judge, tokens: int) -> tuple[float, float]:
+    """To make a prompt, and for the library to encode it once, which is the floor. Medians of five."""
+    making, encoding = [], []
+    for seed in range(5):
+        start = time.process_time()
+        prompt = lp.exact_prompt(tokenizer, tokens, seed=seed)
+        making.append(time.process_time() - start)
+        start = time.process_time()
+        tokenizer.encode(prompt)
+        encoding.append(time.process_time() - start)
+        assert len(judge.encode(prompt)) == tokens
+    return median(making), median(encoding)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kinds", nargs="*", default=KINDS, help=", ".join(KINDS))
+    parser.add_argument("--prompts", type=int, default=10_000)
+    options, misses = parser.parse_args(), 0
+    print("| Kind | Vocabulary | Exact | No room | 13,000 tokens | 131,072 tokens | Ratio | Encoding's |")
+    print("|---|---|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        corpus = Path(folder, "corpus.txt")
+        corpus.write_text("".join(PASSAGES), encoding="utf-8")
+        for kind in options.kinds:
+            tokenizer, judge, origin = load(kind, Path(folder))
+            exact, asked, refused = exactness(tokenizer, judge, options.prompts, corpus)
+            long, short = (cpu_seconds(tokenizer, judge, tokens) for tokens in (131_072, 13_000))
+            ratios = " | ".join(f"{a / b:.1f}" for a, b in zip(long, short, strict=True))
+            times = f"{short[0] * 1000:.0f} ms | {long[0] * 1000:.0f} ms | {ratios}"
+            print(f"| {kind} | {origin} | {exact:,} of {asked:,} | {refused} | {times} |", flush=True)
+            misses += asked - exact
+    return int(misses > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
