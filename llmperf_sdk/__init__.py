@@ -12,13 +12,15 @@ from llmperf_sdk._plan.synthetic import Synthetic
 from llmperf_sdk._plan.writer import exact_prompt
 from llmperf_sdk._protocols import Backend, Context, Finding, Reply, Request, Tokenizer, Workload
 from llmperf_sdk._protocols.constraint import Constraint
+from llmperf_sdk._protocols.reply import Token
 from llmperf_sdk._registry import get_backend, get_tokenizer, get_workload, hookimpl, load_result
 from llmperf_sdk._results.distribution import Distribution
-from llmperf_sdk._results.record import RequestRecord, Settings
+from llmperf_sdk._results.record import RequestRecord, Settings, ToolCall
 from llmperf_sdk._results.result import Result
 from llmperf_sdk._results.summary import Summary
 from llmperf_sdk._studies.consistency import check_consistency
 from llmperf_sdk._studies.constraint_cost import constraint_cost
+from llmperf_sdk._textfile import read_text
 
 __all__ = [
     "Backend",
@@ -44,7 +46,9 @@ __all__ = [
     "Stages",
     "Summary",
     "Synthetic",
+    "Token",
     "Tokenizer",
+    "ToolCall",
     "Trace",
     "Workload",
     "amend",
@@ -57,5 +61,6 @@ __all__ = [
     "get_workload",
     "hookimpl",
     "load_result",
+    "read_text",
     "run",
 ]

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 from typing import TextIO
 
@@ -54,3 +55,20 @@ def numbered_lines(path: Path, *, torn_end: bool = False) -> Iterator[tuple[int,
                 line = line.removesuffix("\udcff")
             check_decoded(line, path, number)
             yield number, line
+
+
+def read_text(path: str | PathLike[str], *, limit: int = 2**30) -> str:
+    """A whole file as people save it: UTF-8 or UTF-16, with or without a BOM, with any line ends.
+
+    Raises ConfigError, naming the cause, if it cannot be read or has more than ``limit`` characters.
+    """
+    blocks, size = [], 0
+    with open_text(Path(path)) as text:
+        while size <= limit and (block := text.read(2**20)):
+            blocks.append(block)
+            size += len(block)
+    if size > limit:
+        raise ConfigError(f"{path} is over the limit of {limit:,} characters")
+    whole = "".join(blocks)
+    check_decoded(whole, Path(path), 1)
+    return whole

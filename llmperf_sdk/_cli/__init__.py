@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from llmperf_sdk._cli import inspecting, measuring, prompting, simulating
+from llmperf_sdk._cli import checking, inspecting, measuring, prompting, simulating
 from llmperf_sdk._cli.output import Exit, complain
 from llmperf_sdk._errors import LLMPerfError
 
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 for command in (
     measuring.run,
+    checking.check,
     prompting.prompts,
     inspecting.show,
     inspecting.plugins,

@@ -29,6 +29,9 @@ class BackendFlags:
     transport: Annotated[str | None, flag("auto, tuned or httpx.")] = None
     ca_file: Annotated[Path | None, flag("Trust this certificate authority.")] = None
     insecure: Annotated[bool, flag("Do not check certificates.", "--insecure")] = False
+    no_cache: Annotated[bool, flag("Avoid the server's prefix cache.", "--no-cache")] = False
+    metrics: Annotated[bool, flag("Read the server's /metrics during the run.", "--metrics")] = False
+    metrics_url: Annotated[str | None, flag("Read them from this address.")] = None
     backend_option: Annotated[list[str] | None, flag("Any other option, as NAME=VALUE. Repeatable.")] = None
 
     def build(self) -> Backend:
@@ -45,6 +48,8 @@ class BackendFlags:
             stop=self.stop or None,
             extra_body=json_object("--extra-body", self.extra_body),
             transport=self.transport,
+            cache=False if self.no_cache else None,
+            metrics=self.metrics_url or self.metrics or None,
             verify=False if self.insecure else self.ca_file,
         )
         return get_backend(self.backend, **options | plugin_options("--backend-option", self.backend_option))

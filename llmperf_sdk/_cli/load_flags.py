@@ -9,8 +9,10 @@ from attrs import frozen
 from llmperf_sdk._cli.flags import given, panel
 from llmperf_sdk._errors import ConfigError
 from llmperf_sdk._plan.loads import Concurrency, Load, Part, Ramp, Rate, Replay, Stages
+from llmperf_sdk._protocols import Workload
 
 flag = panel("Load")
+DEFAULT_REQUESTS = 100
 _STAGE = re.compile(r"(rate|concurrency)=([\d.]+?)(?:\.\.([\d.]+))?:([\d.]+)s?")
 _TIMED = ("arrivals", "cv", "max_concurrency")
 _GOES_WITH = {"concurrency": ("ramp",), "rate": _TIMED, "stage": _TIMED, "speed": ("max_concurrency",)}
@@ -33,6 +35,17 @@ class LoadFlags:
     duration: Annotated[float | None, flag("Stop sending after this many seconds.")] = None
     warmup: Annotated[int, flag("Unmeasured requests to send first.")] = 0
     timeout: Annotated[float, flag("Seconds for one request.")] = 600
+
+    def limits(self, workload: Workload) -> dict[str, Any]:
+        """The options of a run."""
+        ends = self.duration is not None or self.stage or getattr(workload, "finite", False)
+        requests = DEFAULT_REQUESTS if self.requests is None and not ends else self.requests
+        return {
+            "requests": requests,
+            "duration": self.duration,
+            "warmup": self.warmup,
+            "timeout": self.timeout,
+        }
 
     def build(self, *, replay: bool = False) -> Load:
         """``replay`` says what to do when no flag names a load."""

@@ -1,26 +1,33 @@
 """``llmperf run``."""
 
 import gc
+import math
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from llmperf_sdk._cli.backend_flags import BackendFlags
-from llmperf_sdk._cli.flags import with_flag_groups
+from llmperf_sdk._cli.constraint_flags import ConstraintFlags
+from llmperf_sdk._cli.flags import given, with_flag_groups
 from llmperf_sdk._cli.load_flags import LoadFlags
-from llmperf_sdk._cli.output import AsJson, Exit, exit_code, live_progress, print_result
+from llmperf_sdk._cli.output import AsJson, Exit, digest, exit_code, live_progress, print_json, print_result
 from llmperf_sdk._cli.workload_flags import WorkloadFlags
 from llmperf_sdk._engine import run as engine
-from llmperf_sdk._plan.recorded import Trace
+from llmperf_sdk._engine.options import Progress
+from llmperf_sdk._errors import ConfigError
+from llmperf_sdk._plan.amend import amend
+from llmperf_sdk._plan.loads import Load
 from llmperf_sdk._plan.schedule import stages_of
 from llmperf_sdk._protocols import Backend, Workload
+from llmperf_sdk._protocols.constraint import Constraint
+from llmperf_sdk._studies.constraint_cost import constraint_cost
 
 Out = Annotated[Path | None, typer.Option(help="A new file, to which records are appended as they finish.")]
-DEFAULT_REQUESTS = 100
 
 
 @with_flag_groups
@@ -28,6 +35,9 @@ def run(
     backend: BackendFlags,
     workload: WorkloadFlags,
     load: LoadFlags,
+    constraint: ConstraintFlags,
+    cost: Annotated[bool, typer.Option("--constraint-cost", help="Also run without the constraint.")] = False,
+    token_detail: Annotated[bool, typer.Option("--token-detail", help="Keep ids and logprobs.")] = False,
     objective: Annotated[
         list[str] | None, typer.Option(help="For goodput: 'ttft<=500ms'. Repeatable.")
     ] = None,
@@ -38,34 +48,56 @@ def run(
 
     Exit codes: 0 all requests succeeded, 1 none did, 2 bad input, 3 only some did, 130 interrupted.
     """
-    load.build(replay=bool(workload.trace))  # a wrong flag should not wait for the tokenizer to load
-    measure(backend.build(), workload.build(), load, as_json, objectives=objective or (), out=out)
+    shape, rule = load.build(replay=bool(workload.trace)), constraint.build()  # before the tokenizer loads
+    if cost and rule is None:
+        raise ConfigError("--constraint-cost needs a constraint, such as --json-schema")
+    target, source = backend.build(), workload.build()
+    if settings := given(constraint=rule, token_detail=token_detail or None):
+        source = amend(source, **settings)
+    options = load.limits(source) | {"objectives": objective or (), "out": out}
+    if cost and rule:
+        _measure_cost(target, source, shape, rule, as_json, **options)
+    else:
+        measure(target, source, shape, as_json, **options)
 
 
-def measure(backend: Backend, workload: Workload, load: LoadFlags, as_json: bool, **options: Any) -> None:
-    shape, requests = load.build(replay=isinstance(workload, Trace)), load.requests
-    seconds = load.duration or (sum(stage.seconds for stage in stages_of(shape)) if load.stage else None)
-    if requests is None and seconds is None and not getattr(workload, "finite", False):
-        requests = DEFAULT_REQUESTS
-    options |= {
-        "requests": requests,
-        "duration": load.duration,
-        "warmup": load.warmup,
-        "timeout": load.timeout,
-    }
-    _tune_process()
-    try:
-        with live_progress(requests, seconds) as progress:
-            result = engine.run(backend, workload, shape, progress=progress, **options)
-    except KeyboardInterrupt as interrupt:
-        if (partial := getattr(interrupt, "result", None)) is not None:
-            print_result(partial, as_json)
-        raise typer.Exit(Exit.INTERRUPTED) from None
+def measure(backend: Backend, workload: Workload, load: Load, as_json: bool, **options: Any) -> None:
+    with _measuring(load, options, as_json) as progress:
+        result = engine.run(backend, workload, load, progress=progress, **options)
     print_result(result, as_json)
     raise typer.Exit(exit_code(result))
 
 
-def _tune_process() -> None:
+def _measure_cost(
+    backend: Backend, workload: Workload, load: Load, constraint: Constraint, as_json: bool, **options: Any
+) -> None:
+    with _measuring(load, options, as_json) as progress:
+        cost = constraint_cost(backend, workload, load, constraint, progress=progress, **options)
+    if as_json:
+        uses = {"first_use_ttft": cost.first_use.ttft, "second_use_ttft": cost.second_use.ttft}
+        ratios = {metric: cost.ratio(metric) for metric in ("ttft", "tpot", "latency")}
+        print_json({**digest(cost.constrained), "plain": digest(cost.plain), "ratios": ratios, **uses})
+    else:
+        print(cost)
+    raise typer.Exit(exit_code(cost.constrained) or exit_code(cost.plain))
+
+
+@contextmanager
+def _measuring(
+    load: Load, options: Mapping[str, Any], as_json: bool
+) -> Iterator[Callable[[Progress], None] | None]:
+    tune_process()
+    seconds = options.get("duration") or sum(stage.seconds for stage in stages_of(load))
+    try:
+        with live_progress(options.get("requests"), seconds if 0 < seconds < math.inf else None) as progress:
+            yield progress
+    except KeyboardInterrupt as interrupt:
+        if (partial := getattr(interrupt, "result", None)) is not None:
+            print_result(partial, as_json)
+        raise typer.Exit(Exit.INTERRUPTED) from None
+
+
+def tune_process() -> None:
     gc.freeze()  # a full collection over transformers' objects stalls the loop for tens of milliseconds
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if sys.platform != "win32":

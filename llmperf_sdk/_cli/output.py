@@ -23,6 +23,7 @@ class Exit(IntEnum):
     ALL_FAILED = 1
     BAD_INPUT = 2
     SOME_FAILED = 3
+    CHECK_FAILED = 4
     INTERRUPTED = 130
 
 
@@ -30,11 +31,19 @@ def complain(kind: str, message: object) -> None:
     print(f"{kind}: {printable(str(message))}", file=sys.stderr)
 
 
+def print_json(value: object) -> None:
+    print(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def digest(result: Result) -> dict[str, object]:
+    """All but the records."""
+    groups = {f"by_{key}": groups for key in GROUPS if (groups := result.summary_by(key))}
+    return {"settings": result.settings, "summary": result.summary, "findings": result.findings, **groups}
+
+
 def print_result(result: Result, as_json: bool) -> None:
     if as_json:
-        parts = {"settings": result.settings, "summary": result.summary, "findings": result.findings}
-        parts |= {f"by_{key}": groups for key in GROUPS if (groups := result.summary_by(key))}
-        print(json.dumps(msgspec.to_builtins(parts), indent=2))
+        print_json(digest(result))
     else:
         print(result)
 

@@ -12,7 +12,7 @@ import msgspec
 import typer
 
 from llmperf_sdk._cli.flags import with_flag_groups
-from llmperf_sdk._cli.measuring import DEFAULT_REQUESTS
+from llmperf_sdk._cli.load_flags import DEFAULT_REQUESTS
 from llmperf_sdk._cli.output import complain
 from llmperf_sdk._cli.workload_flags import WorkloadFlags
 from llmperf_sdk._errors import check_choice, check_count
@@ -50,4 +50,6 @@ def _row(request: Request) -> dict[str, Any]:
         for field in attrs.fields(Request)
         if (value := getattr(request, field.name)) != field.default and value != []
     }
+    if constraint := request.constraint:
+        row["constraint"] = {constraint.kind: getattr(constraint, constraint.kind)}
     return row | ({"follow_ups": list(map(_row, request.follow_ups))} if request.follow_ups else {})

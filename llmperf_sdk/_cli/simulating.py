@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from llmperf_sdk._cli.flags import given
-from llmperf_sdk._cli.load_flags import LoadFlags
 from llmperf_sdk._cli.measuring import Out, measure
 from llmperf_sdk._cli.output import AsJson
+from llmperf_sdk._plan.loads import Concurrency
 from llmperf_sdk._plan.synthetic import Synthetic
 from llmperf_sdk._registry import get_backend
 from llmperf_sdk.testing import SimulatedServer, SimulatedTokenizer
@@ -26,7 +26,7 @@ def demo(out: Out = None, as_json: AsJson = False) -> None:
     with SimulatedServer(prefill_per_token=0.00001) as server:
         backend = get_backend("openai", url=server.url, model=server.model)
         workload = Synthetic(SimulatedTokenizer(), prompt_tokens=256, output_tokens=16)
-        measure(backend, workload, LoadFlags(concurrency=16, ramp=0.2, requests=700), as_json, out=out)
+        measure(backend, workload, Concurrency(16, ramp=0.2), as_json, requests=700, out=out)
 
 
 def simulate(

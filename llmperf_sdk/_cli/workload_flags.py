@@ -14,7 +14,7 @@ from llmperf_sdk._plan.recorded import Dataset, Trace
 from llmperf_sdk._plan.synthetic import Synthetic
 from llmperf_sdk._protocols import Tokenizer, Workload
 from llmperf_sdk._registry import get_tokenizer, get_workload
-from llmperf_sdk._textfile import numbered_lines
+from llmperf_sdk._textfile import read_text
 
 flag = panel("Workload")
 _LENGTHS = "512, a list (128,512), uniform:MIN,MAX, normal:MEAN,DEVIATION or lognormal:MEDIAN,SIGMA"
@@ -92,7 +92,7 @@ def _single(options: dict[str, Any]) -> Workload:
 
 def _mix(path: Path, defaults: dict[str, Any], seed: int | None) -> Mix:
     try:
-        tables = tomllib.loads("".join(line for _, line in numbered_lines(path)))
+        tables = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path}: {error}") from None
     parts, weights = {}, {}

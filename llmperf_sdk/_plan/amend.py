@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import repeat
 from random import Random
 from typing import Any
 
@@ -39,6 +40,16 @@ def reseed(workload: Workload, purpose: str) -> Workload:
         fresh.inner = reseed(fresh.inner, purpose)
     object.__setattr__(fresh, "seed", Random(f"{seed} {purpose}").getrandbits(48))  # it may be frozen
     return fresh
+
+
+@attrs.frozen
+class Repeated:
+    """One request, over and over."""
+
+    request: Request
+
+    def requests(self, context: Context) -> Iterable[Request]:
+        return repeat(self.request)
 
 
 class Wrapped:

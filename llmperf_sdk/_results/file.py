@@ -54,6 +54,13 @@ def header_line(settings: Settings) -> bytes:
     return msgspec.json.encode(header) + b"\n"
 
 
+def check_free(path: str | PathLike[str] | None) -> None:
+    """For a file that is written only after traffic: refuse it before."""
+    if path is not None:
+        create(path).close()
+        os.unlink(path)
+
+
 def create(path: str | PathLike[str]) -> BinaryIO:
     try:
         return open(path, "xb")

@@ -1,7 +1,6 @@
 """What a constraint costs, against the same workload without it."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from attrs import frozen
@@ -12,6 +11,7 @@ from llmperf_sdk._plan.amend import Wrapped, amend, reseed
 from llmperf_sdk._plan.loads import Concurrency, Load
 from llmperf_sdk._protocols import Backend, Context, Request, Workload
 from llmperf_sdk._protocols.constraint import Constraint
+from llmperf_sdk._results.file import check_free
 from llmperf_sdk._results.record import RequestRecord
 from llmperf_sdk._results.result import Result
 from llmperf_sdk._results.table import aligned, cell, milliseconds, printable
@@ -69,8 +69,7 @@ def constraint_cost(
     Between the two runs, two constrained requests go alone, to show the first use apart. ``out`` gets the
     constrained run. Each run draws generated prompts anew, so that none finds another's in the cache.
     """
-    if (out := options.get("out")) is not None and Path(out).exists():
-        raise ConfigError(f"{out} exists already; remove it, or choose another name")
+    check_free(options.get("out"))
     constrained = amend(workload, constraint=constraint)
     without = _Before(reseed(amend(workload, constraint=None), "plain"), constraint)
     plain = run(backend, without, load, **{name: value for name, value in options.items() if name != "out"})

@@ -11,6 +11,7 @@ from llmperf_sdk._errors import ConfigError
 from llmperf_sdk._plan.synthetic import Synthetic
 from llmperf_sdk._protocols import Context, Request, Tokenizer
 from llmperf_sdk.testing._cases import LOOK_ALIKES, PromptCase
+from llmperf_sdk.testing._conformance import require
 
 _PROMPTS = 3
 # A word can take this many more tokens where it joins a template or a system prompt.
@@ -34,30 +35,25 @@ def check_exact_prompts(tokenizer: Tokenizer, case: PromptCase, *, judge: Any = 
     try:
         requests = _generate(tokenizer, case, court)
     except ConfigError as error:
-        _require(court.may_refuse(), f"a length with room for text was refused: {error}")
+        require(court.may_refuse(), f"a length with room for text was refused: {error}")
         return
-    _require(requests == _generate(tokenizer, case, court), "one seed gave different prompts")
+    require(requests == _generate(tokenizer, case, court), "one seed gave different prompts")
     for request in requests:
         found = court.length(request)
-        _require(found == request.prompt_tokens == case.tokens, f"{found} tokens in {request!r:.400}")
+        require(found == request.prompt_tokens == case.tokens, f"{found} tokens in {request!r:.400}")
     shared = case.prefix_tokens
     if case.token_ids:
-        _require(not any(isinstance(request.prompt, str) for request in requests), "text in place of ids")
+        require(not any(isinstance(request.prompt, str) for request in requests), "text in place of ids")
         bodies = [list(court.ids(request)) for request in requests]
         for ids in bodies:
             excess = court.specials_in(ids) - court.specials_in(court.ids(court.request("a")))
-            _require(excess <= 0, f"special tokens among {ids!r:.400}")
+            require(excess <= 0, f"special tokens among {ids!r:.400}")
     else:
         bodies = [court.check_text(request) for request in requests]
-    _require(all(ids[:shared] == bodies[0][:shared] for ids in bodies), "the prefix is not shared")
+    require(all(ids[:shared] == bodies[0][:shared] for ids in bodies), "the prefix is not shared")
     if court.room >= _TITLE_TOKENS:
         end = case.tokens - court.room + _TITLE_TOKENS if case.token_ids else shared + _TITLE_TOKENS
-        _require(len({tuple(ids[:end]) for ids in bodies}) == _PROMPTS, "two prompts open alike")
-
-
-def _require(holds: object, fault: str) -> None:
-    if not holds:  # python -O would drop an assert
-        raise AssertionError(fault)
+        require(len({tuple(ids[:end]) for ids in bodies}) == _PROMPTS, "two prompts open alike")
 
 
 def _generate(tokenizer: Tokenizer, case: PromptCase, court: "_Court") -> list[Request]:
@@ -131,15 +127,13 @@ class _Court:
         sent = str(request.messages[-1]["content"] if request.messages else request.prompt)
         text = sent.removeprefix(f"{self._case.system}\n\n")
         expected = self.request(text)
-        _require(
+        require(
             (request.prompt, request.messages) == (expected.prompt, expected.messages), "no system prompt"
         )
-        _require(text and text == text.strip(), f"trimming changes {text!r:.400}")
+        require(text and text == text.strip(), f"trimming changes {text!r:.400}")
         wire = json.dumps(text, ensure_ascii=False).encode(errors="replace")
-        _require(json.loads(wire) == text, f"JSON changes {text!r:.400}")
+        require(json.loads(wire) == text, f"JSON changes {text!r:.400}")
         specials = filter(str.strip, [*LOOK_ALIKES, *getattr(self._judge, "special_tokens", ())])
         ids = list(self._judge.encode(text))
-        _require(
-            not any(s in text for s in specials) and not self.specials_in(ids), f"special: {text!r:.400}"
-        )
+        require(not any(s in text for s in specials) and not self.specials_in(ids), f"special: {text!r:.400}")
         return ids

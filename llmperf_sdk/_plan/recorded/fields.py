@@ -1,5 +1,6 @@
 """Names a row's values as Request does."""
 
+import json
 import re
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -7,9 +8,10 @@ from functools import lru_cache
 from typing import Any
 from unicodedata import normalize
 
-from llmperf_sdk._errors import ConfigError
+from llmperf_sdk._errors import ConfigError, build
 from llmperf_sdk._plan.recorded.table import Cells, Columns
 from llmperf_sdk._plan.recorded.values import by_alias, decimal, native, nested, plain_name, whole
+from llmperf_sdk._protocols.constraint import Constraint
 
 _CHAT_NAMES = "messages conversation conversations chat"
 _ALIASES = {
@@ -21,7 +23,7 @@ _ALIASES = {
     "system": "system_prompt system_message",
     "label": "",
     "stop": "stop_sequences",
-    **dict.fromkeys("temperature top_p top_k seed tools extra_body".split(), ""),
+    **dict.fromkeys("temperature top_p top_k seed tools extra_body constraint".split(), ""),
     **dict.fromkeys("at intended_cached_tokens think_time follow_ups".split(), ""),
 }
 _FIELDS = by_alias(_ALIASES)
@@ -107,6 +109,8 @@ def _typed(row: Mapping[Any, Any], names: Mapping[Any, str]) -> dict[str, Any]:
             value = decimal(key, value, dots_group=field == "at" and getattr(row, "delimiter", "") == ";")
         elif field in ("tools", "extra_body", "follow_ups") or plain_name(key) in _CHATS:
             value = nested(key, value)
+        elif field == "constraint":
+            value = _constraint(json.dumps(nested(key, value)))
         elif field == "stop" and isinstance(row, Cells):
             value = nested(key, value) if value.startswith('["') else value
         elif field == "label" and isinstance(value, str | int | float):
@@ -123,3 +127,11 @@ def _typed(row: Mapping[Any, Any], names: Mapping[Any, str]) -> dict[str, Any]:
         if not isinstance(items, list | tuple) or not all(isinstance(item, Mapping) for item in items):
             raise ConfigError(f"{keys[field]} must be a list of objects, not {items!r:.60}")
     return fields
+
+
+@lru_cache(256)
+def _constraint(spelled: str) -> Constraint:
+    """Rows tend to share a few, and checking a schema takes milliseconds."""
+    if not isinstance(kinds := json.loads(spelled), dict):
+        raise ConfigError('constraint must be an object, like {"regex": "yes|no"}')
+    return build("constraint", Constraint, **kinds)
