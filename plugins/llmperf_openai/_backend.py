@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import llmperf_sdk as lp
 from llmperf_openai import _events
-from llmperf_openai._servers import SERVERS, UNKNOWN
+from llmperf_openai._servers import METRIC_NAMES, SERVERS, UNKNOWN
 from llmperf_sdk.http import HTTPBackend
 
 _PATHS = {"chat": "/chat/completions", "completions": "/completions"}
@@ -22,6 +22,7 @@ class OpenAIBackend(HTTPBackend):
     """
 
     name = "openai"
+    metric_names = METRIC_NAMES
     models_path = "/models"
     default_url = "https://api.openai.com/v1"
     url_variable = "OPENAI_BASE_URL"

@@ -26,3 +26,19 @@ SERVERS = {
 }
 # Every server reads max_tokens, and OpenAI accepts it too, except for its reasoning models.
 UNKNOWN = Server(token_ids=True)
+
+# The prefixes keep the servers apart, so the page itself says which one it is.
+METRIC_NAMES = {
+    "vllm:num_requests_waiting": "waiting",
+    "vllm:num_requests_running": "running",
+    "vllm:kv_cache_usage_perc": "kv_cache_usage",
+    "vllm:gpu_cache_usage_perc": "kv_cache_usage",
+    "vllm:prefix_cache_hits_total": "cache_hits",
+    "vllm:prefix_cache_queries_total": "cache_queries",
+    "sglang:num_queue_reqs": "waiting",
+    "sglang:num_running_reqs": "running",
+    "sglang:token_usage": "kv_cache_usage",
+    "sglang:cache_hit_rate": "cache_hit_rate",
+    "llamacpp:requests_deferred": "waiting",
+    "llamacpp:requests_processing": "running",
+}
