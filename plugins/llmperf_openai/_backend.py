@@ -23,6 +23,7 @@ class OpenAIBackend(HTTPBackend):
 
     name = "openai"
     metric_names = METRIC_NAMES
+    metric_names = METRIC_NAMES
     models_path = "/models"
     default_url = "https://api.openai.com/v1"
     url_variable = "OPENAI_BASE_URL"

@@ -42,3 +42,20 @@ METRIC_NAMES = {
     "llamacpp:requests_deferred": "waiting",
     "llamacpp:requests_processing": "running",
 }
+
+METRIC_NAMES = {
+    "vllm:num_requests_waiting": "waiting",
+    "vllm:num_requests_running": "running",
+    "vllm:kv_cache_usage_perc": "kv_cache_usage",
+    "vllm:gpu_cache_usage_perc": "kv_cache_usage",  # its former name
+    "vllm:prefix_cache_hits_total": "cache_hits",
+    "vllm:prefix_cache_queries_total": "cache_queries",
+    "sglang:num_queue_reqs": "waiting",
+    "sglang:num_running_reqs": "running",
+    "sglang:token_usage": "kv_cache_usage",
+    "sglang:cache_hit_rate": "cache_hit_rate",
+    "sglang:cached_tokens_total": "cache_hits",
+    "sglang:prompt_tokens_total": "cache_queries",
+    "llamacpp:requests_deferred": "waiting",
+    "llamacpp:requests_processing": "running",
+}
