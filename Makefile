@@ -26,9 +26,11 @@ servers: .cache/llama.cpp/.installed .cache/ollama/.installed
 	.venv-demo/bin/pip install --quiet -e .
 	touch $@
 
-.venv/.installed: pyproject.toml
+.venv/.installed: pyproject.toml Makefile
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet -e '.[dev]'
+	.venv/bin/pip install --quiet -e '.[dev]' aiohttp pydantic requests
+	@# TGI's client pins a huggingface-hub too old for transformers, so its needs are named above.
+	.venv/bin/pip install --quiet --no-deps text-generation==0.7.0
 	touch $@
 
 .cache/%/.installed: Makefile
