@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 import llmperf_sdk as lp
+from llmperf_openai import _detail, _timings
 
 _FAILURES = ("abort", "error", "server_interrupted")
 _REASONS = {"eos": "stop", "eos_token": "stop", "stop_sequence": "stop", "function_call": "tool_calls"}
@@ -24,6 +25,7 @@ class _ToolCall(msgspec.Struct, gc=False):
 class _Part(msgspec.Struct, gc=False):
     text: str | None = None
     summary: str | None = None
+    thinking: "str | list[_Part] | None" = None
 
 
 class _Delta(msgspec.Struct, gc=False):
@@ -63,6 +65,8 @@ class _Event(msgspec.Struct, gc=False):
     usage: _Usage | None = None
     error: Any = None
     object: str | None = None
+    timings: Any = None
+    metrics: Any = None
 
 
 _decode = msgspec.json.Decoder(_Event).decode
@@ -88,6 +92,10 @@ def read(data: bytes, reply: lp.Reply, error_message: Callable[[Any], str]) -> b
             cached_tokens=prompt.cached_tokens if prompt else None,
             reasoning_tokens=output.reasoning_tokens if output else usage.reasoning_tokens,
         )
+    if event.timings or event.metrics:
+        _timings.read(event.timings or event.metrics, reply)
+    if reply.request.token_detail:
+        _detail.read(data, reply)
     return bool(event.choices)
 
 
@@ -96,11 +104,13 @@ def _read_choice(choice: _Choice, reply: lp.Reply, *, beside_usage: bool) -> Non
     if delta := choice.delta or choice.message:
         # Some servers send the same reasoning under several names.
         if reasoning := delta.reasoning or delta.reasoning_content or delta.reasoning_details:
-            reply.reasoning(reasoning if isinstance(reasoning, str) else _joined(reasoning))
+            reply.reasoning(_joined(reasoning))
         if calls := delta.tool_calls or (delta.function_call and [_ToolCall(0, delta.function_call)]):
             _read_tool_calls(calls, reply)
         other_output = bool(reasoning or calls)
-        content = _joined(delta.content) if isinstance(delta.content, list) else delta.content
+        if isinstance(content := delta.content, list):
+            other_output |= _read_thinking(content, reply)
+            content = _joined(content)
         text = content or delta.refusal or text or content
     reason = choice.finish_reason
     # Empty text is a token that shows nothing, unless the event came to carry something else.
@@ -110,6 +120,14 @@ def _read_choice(choice: _Choice, reply: lp.Reply, *, beside_usage: bool) -> Non
         reply.fail(f"the server gave up on the request (finish reason: {reason})")
     elif reason:
         reply.finish(_REASONS.get(reason, reason))
+
+
+def _read_thinking(parts: list[_Part], reply: lp.Reply) -> bool:
+    """Mistral puts its reasoning among the content's parts."""
+    thoughts = [part.thinking for part in parts if part.thinking is not None]
+    for thought in thoughts:
+        reply.reasoning(_joined(thought))
+    return bool(thoughts)
 
 
 def _read_tool_calls(calls: list[_ToolCall], reply: lp.Reply) -> None:
@@ -125,5 +143,5 @@ def _read_tool_calls(calls: list[_ToolCall], reply: lp.Reply) -> None:
             )
 
 
-def _joined(parts: list[_Part]) -> str:
-    return "".join(part.text or part.summary or "" for part in parts)
+def _joined(parts: str | list[_Part]) -> str:
+    return parts if isinstance(parts, str) else "".join(part.text or part.summary or "" for part in parts)
