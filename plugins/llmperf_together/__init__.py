@@ -1,0 +1,13 @@
+"""Together AI's chat and completions."""
+
+from collections.abc import Callable
+
+import llmperf_sdk as lp
+from llmperf_together._backend import TogetherBackend
+
+__all__ = ["TogetherBackend"]
+
+
+@lp.hookimpl
+def llmperf_backends() -> dict[str, Callable[..., lp.Backend]]:
+    return {"together": TogetherBackend}
