@@ -10,8 +10,8 @@ demo: .venv-demo/.installed
 test: .venv/.installed
 	.venv/bin/pytest -m 'not heavy'
 
-test-all: .venv/.installed servers
-	.venv/bin/pytest
+test-all: .venv-all/.installed servers
+	.venv-all/bin/pytest
 
 lint: .venv/.installed
 	.venv/bin/ruff check .
@@ -26,11 +26,14 @@ servers: .cache/llama.cpp/.installed .cache/ollama/.installed
 	.venv-demo/bin/pip install --quiet -e .
 	touch $@
 
-.venv/.installed: pyproject.toml Makefile
-	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet -e '.[dev]' aiohttp pydantic requests
+# The heavy tests have an environment of their own, so that the usual one shows that torch is not needed.
+.venv/.installed: EXTRAS = -e '.[dev]'
+.venv-all/.installed: EXTRAS = -e '.[dev,transformers]' torch==2.13.0
+.venv/.installed .venv-all/.installed: pyproject.toml Makefile
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet $(EXTRAS) aiohttp pydantic requests
 	@# TGI's client pins a huggingface-hub too old for transformers, so its needs are named above.
-	.venv/bin/pip install --quiet --no-deps text-generation==0.7.0
+	$(@D)/bin/pip install --quiet --no-deps text-generation==0.7.0
 	touch $@
 
 .cache/%/.installed: Makefile

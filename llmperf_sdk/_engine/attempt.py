@@ -24,9 +24,11 @@ async def attempt(backend: Backend, job: Job, planned: Planned, clock: Clock, ti
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and _is_being_cancelled():
                 raise
-            transcript.fail("adapter", f"the adapter raised {explain(error)}")
+            # A worker thread of the adapter's may see the timeout first, and raise it as its own.
+            if not (isinstance(error, asyncio.CancelledError) and limit.cancel_called):
+                transcript.fail("adapter", f"the adapter raised {explain(error)}")
         finally:
-            job.response_id = reply.response_id
+            job.response_id, reply.state = reply.response_id, None  # the state may refer back to the reply
             if transcript.ended is None:
                 transcript.ended = clock.now()
     if limit.cancel_called:

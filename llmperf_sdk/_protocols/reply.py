@@ -95,7 +95,7 @@ class Transcript:
 class Reply:
     """A backend reports one reply through this, piece by piece, as it arrives. The engine makes it."""
 
-    __slots__ = ("_transcript", "prepared", "request", "response_id")
+    __slots__ = ("_transcript", "prepared", "request", "response_id", "state")
 
     def __init__(self, transcript: Transcript, request: Request, prepared: Any = None) -> None:
         self._transcript = transcript
@@ -105,6 +105,8 @@ class Reply:
         """What the backend's ``prepare`` returned for this request, if it has that method."""
         self.response_id: str | None = None
         """The server's id for the reply. Set it if there is one."""
+        self.state: Any = None
+        """For a dialect to keep what it needs from one event of this reply to the next."""
 
     def sent(self) -> None:
         """Say that the request leaves now. Without this, it counts as sent when ``generate`` was called."""

@@ -149,7 +149,7 @@ def _lockstep(run: Evidence) -> Finding | None:
 
 
 def _short_window(run: Evidence) -> Finding | None:
-    if run.steady or not run.summary.succeeded:
+    if run.steady or not run.window or not run.summary.succeeded:
         return None
     return Finding(
         "short_window",
@@ -221,7 +221,7 @@ def _constraints(run: Evidence) -> Iterator[Finding]:
 
 
 def _no_output(run: Evidence) -> Finding | None:
-    empty = sum(record.latency is None for record in run.ok)
+    empty = sum(record.latency is None and record.sent_at is not None for record in run.ok)
     if not empty:
         return None
     return Finding(

@@ -47,7 +47,7 @@ class HTTPBackend(ABC):
     name: ClassVar[str]
     form: Form = "text"
     framing: ClassVar[Literal["sse", "ndjson"]] = "sse"
-    ends_with_body: ClassVar[bool] = False
+    ends_with_body: bool = False
     """For a service with no end marker: a body that is complete is a proper end."""
     supports: frozenset[str] = frozenset()
     """What a request may carry beyond a text prompt and ``output_tokens``: other fields of ``Request`` by

@@ -41,7 +41,6 @@ class AnthropicBackend(HTTPBackend):
         self._prefix = "" if self.url.partition("?")[0].rstrip("/").endswith("/v1") else "/v1"
         self.models_path = f"{self._prefix}/models"
         self._default_limit = (options.get("extra_body") or {}).get("max_tokens")
-        self._readers: dict[lp.Reply, Reader] = {}
 
     def describe(self) -> dict[str, object]:
         return {"version": self._version, **super().describe()}
@@ -69,13 +68,7 @@ class AnthropicBackend(HTTPBackend):
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         return body
 
-    async def generate(self, request: lp.Request, reply: lp.Reply) -> None:
-        try:
-            await super().generate(request, reply)
-        finally:
-            self._readers.pop(reply, None)
-
     def read_event(self, data: bytes, reply: lp.Reply) -> bool:
-        if reply not in self._readers:
-            self._readers[reply] = Reader(reply, self.error_message)
-        return self._readers[reply].read(data)
+        reader: Reader = reply.state or Reader(reply, self.error_message)
+        reply.state = reader
+        return reader.read(data)

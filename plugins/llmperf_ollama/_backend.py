@@ -27,7 +27,6 @@ class OllamaBackend(HTTPBackend):
         if api not in ("chat", "generate"):
             raise lp.ConfigError(f"unknown api {api!r}; choose from: chat, generate")
         self._api = api
-        self._readers: dict[lp.Reply, _events.Reader] = {}
         self.form = "chat" if api == "chat" else "text"
         chat_only = ("messages", "tools") if api == "chat" else ()
         self.supports = frozenset([*_SAMPLING, "stop", "token_detail", "json_schema", *chat_only])
@@ -70,15 +69,10 @@ class OllamaBackend(HTTPBackend):
         messages = request.messages or [{"role": "user", "content": request.prompt}]
         return body | {"messages": _messages.translate(messages), "tools": request.tools}
 
-    async def generate(self, request: lp.Request, reply: lp.Reply) -> None:
-        self._readers[reply] = _events.Reader(reply, self.error_message)
-        try:
-            await super().generate(request, reply)
-        finally:
-            self._readers.pop(reply, None)
-
     def read_event(self, data: bytes, reply: lp.Reply) -> bool:
-        return self._readers[reply].read(data)
+        reader: _events.Reader = reply.state or _events.Reader(reply, self.error_message)
+        reply.state = reader
+        return reader.read(data)
 
     def is_overload(self, error: Any) -> bool:
         return super().is_overload(error) or "server busy" in self.error_message(error)

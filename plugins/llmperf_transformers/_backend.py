@@ -55,7 +55,7 @@ class TransformersBackend:
             raise lp.ConfigError("trust_remote_code must be True or False")
         if find_spec("torch") is None:
             raise lp.ConfigError(
-                "the transformers backend needs torch: pip install 'llmperf-sdk[transformers]'"
+                "the transformers backend needs torch: install llmperf_sdk with its extra, [transformers]"
             )
         self.model = os.fspath(model)
         self.form = "chat" if api == "chat" else "text"

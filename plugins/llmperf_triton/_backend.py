@@ -46,8 +46,7 @@ class TritonBackend(HTTPBackend):
             raise lp.ConfigError(f"the triton backend needs a server, one of: {', '.join(_BODIES)}")
         self._server = server
         # vLLM ends with a finish reason, so a body that ends without one was cut.
-        self.ends_with_body = server != "vllm"  # type: ignore[misc]
-        self._generated: dict[lp.Reply, int] = {}
+        self.ends_with_body = server != "vllm"
         super().__init__(**options)
         if not self.model:
             raise lp.ConfigError('the triton backend needs a model, such as "ensemble" or "vllm_model"')
@@ -61,12 +60,6 @@ class TritonBackend(HTTPBackend):
     def body(self, request: lp.Request) -> dict[str, Any]:
         shared = {"text_input": request.prompt, "stream": self.stream, "exclude_input_in_output": True}
         return shared | _BODIES[self._server](request)
-
-    async def generate(self, request: lp.Request, reply: lp.Reply) -> None:
-        try:
-            await super().generate(request, reply)
-        finally:
-            self._generated.pop(reply, None)
 
     def read_event(self, data: bytes, reply: lp.Reply) -> bool:
         event = _decode(data)
@@ -88,8 +81,8 @@ class TritonBackend(HTTPBackend):
 
     def _read_vllm(self, event: _Event, reply: lp.Reply) -> bool:
         if event.num_output_tokens is not None:  # this event's alone
-            self._generated[reply] = self._generated.get(reply, 0) + event.num_output_tokens
-        reply.usage(prompt_tokens=event.num_input_tokens, output_tokens=self._generated.get(reply))
+            reply.state = (reply.state or 0) + event.num_output_tokens
+        reply.usage(prompt_tokens=event.num_input_tokens, output_tokens=reply.state)
         if event.finish_reason in (None, "None"):  # Python's None, as text
             return False
         if event.finish_reason in ("abort", "error"):

@@ -63,7 +63,9 @@ vllm:num_requests_running NaN
 
 def test_engines_add_up_and_another_host_gets_no_key():
     with Server(whole(PAGE)) as page:
-        result = one(chat("a"), api_key="sk-very-secret", metrics=f"{page.url}/page?token=also-secret")
+        result = one(
+            stream(*chat("a")), api_key="sk-very-secret", metrics=f"{page.url}/page?token=also-secret"
+        )
     sample = result.server_metrics[0]
     assert (sample.waiting, sample.kv_cache_usage, sample.running) == (5, 0.5, None)
     assert not any("authorization" in seen.headers for seen in page.requests)
@@ -75,11 +77,11 @@ def test_engines_add_up_and_another_host_gets_no_key():
 )
 def test_a_wrong_metrics_page_is_refused_before_traffic(script, cause):
     with Server(script) as page, pytest.raises(lp.ConfigError, match=cause):
-        one(chat("a"), metrics=page.url)
+        one(stream(*chat("a")), metrics=page.url)
 
 
 def test_a_page_that_fails_later_costs_only_a_finding():
     with Server(whole(PAGE), whole(b"", 500)) as page:
-        result = one(chat("a"), metrics=page.url)
+        result = one(stream(*chat("a")), metrics=page.url)
     assert result.summary.succeeded == 1
     assert "server_metrics_failed" in [finding.code for finding in result.findings]
