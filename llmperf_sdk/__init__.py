@@ -15,11 +15,18 @@ from llmperf_sdk._protocols.constraint import Constraint
 from llmperf_sdk._protocols.reply import Token
 from llmperf_sdk._registry import get_backend, get_tokenizer, get_workload, hookimpl, load_result
 from llmperf_sdk._results.distribution import Distribution
+from llmperf_sdk._results.objective import Objective
 from llmperf_sdk._results.record import RequestRecord, Settings, ToolCall
 from llmperf_sdk._results.result import Result
 from llmperf_sdk._results.summary import Summary
+from llmperf_sdk._studies.capacity import find_capacity
+from llmperf_sdk._studies.cells import load_sweep
 from llmperf_sdk._studies.consistency import check_consistency
 from llmperf_sdk._studies.constraint_cost import constraint_cost
+from llmperf_sdk._studies.fit import fit_runtime
+from llmperf_sdk._studies.grid import Target
+from llmperf_sdk._studies.runtime import RuntimeModel
+from llmperf_sdk._studies.sweep import sweep
 from llmperf_sdk._textfile import read_text
 
 __all__ = [
@@ -34,6 +41,7 @@ __all__ = [
     "LLMPerfError",
     "Lengths",
     "Mix",
+    "Objective",
     "Progress",
     "Ramp",
     "Rate",
@@ -42,10 +50,12 @@ __all__ = [
     "Request",
     "RequestRecord",
     "Result",
+    "RuntimeModel",
     "Settings",
     "Stages",
     "Summary",
     "Synthetic",
+    "Target",
     "Token",
     "Tokenizer",
     "ToolCall",
@@ -56,11 +66,15 @@ __all__ = [
     "check_consistency",
     "constraint_cost",
     "exact_prompt",
+    "find_capacity",
+    "fit_runtime",
     "get_backend",
     "get_tokenizer",
     "get_workload",
     "hookimpl",
     "load_result",
+    "load_sweep",
     "read_text",
     "run",
+    "sweep",
 ]

@@ -127,6 +127,8 @@ def get_tokenizer(name: str | PathLike[str], /, **options: Any) -> Tokenizer:
 def load_result(path: str | PathLike[str]) -> Result:
     """Open a result file: one of ours, or another tool's that a plugin reads. Its content tells which."""
     path = Path(path)
+    if (path / "sweep.json").is_file():
+        raise ConfigError(f"{path} holds a sweep; open it with load_sweep")
     if not path.is_dir() and (ours := read_result(path)) is not None:
         return ours
     catalogue = discover()

@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from llmperf_sdk._cli import checking, inspecting, measuring, prompting, simulating
+from llmperf_sdk._cli import checking, inspecting, measuring, prompting, searching, simulating, sweeping
 from llmperf_sdk._cli.output import Exit, complain
 from llmperf_sdk._errors import LLMPerfError
 
@@ -17,6 +17,9 @@ app = typer.Typer(
 )
 for command in (
     measuring.run,
+    sweeping.sweep,
+    sweeping.fit,
+    searching.capacity,
     checking.check,
     prompting.prompts,
     inspecting.show,

@@ -3,13 +3,17 @@
 import functools
 import inspect
 import json
+import re
+import tomllib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import attrs
 import typer
 
 from llmperf_sdk._errors import ConfigError
+from llmperf_sdk._textfile import read_text
 
 
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -69,3 +73,24 @@ def json_object(flag: str, text: str | None) -> dict[str, Any] | None:
     if not isinstance(value, dict | None):
         raise ConfigError(f'{flag} must be a JSON object, like {{"min_p": 0.1}}')
     return value
+
+
+def numbers(flag: str, text: str) -> list[int | float]:
+    words = [word.strip() for word in text.split(",")]
+    try:
+        if any(re.match(r"0\d", word) for word in words):  # "1,024" is not two lengths
+            raise ValueError
+        return [int(word) if word.isdigit() else float(word) for word in words]
+    except ValueError:
+        raise ConfigError(f"{flag} takes numbers with commas between them, such as 16,1024") from None
+
+
+def prices_from(items: list[str] | None) -> dict[str, Any] | None:
+    return plugin_options("--price", items) or None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path}: {error}") from None

@@ -4,15 +4,33 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from attrs import evolve
 
-from llmperf_sdk._cli.output import AsJson, complain, print_result
+from llmperf_sdk._cli.flags import prices_from
+from llmperf_sdk._cli.measuring import Objectives, Price
+from llmperf_sdk._cli.output import AsJson, complain, print_json, print_result, sweep_digest
 from llmperf_sdk._registry import KINDS, discover, load_result
+from llmperf_sdk._results.result import Result
 from llmperf_sdk._results.table import printable
+from llmperf_sdk._studies.cells import PLAN_FILE, load_sweep
 
 
-def show(file: Annotated[Path, typer.Argument(help="A saved result.")], as_json: AsJson = False) -> None:
-    """Summarize a saved result."""
-    print_result(load_result(file), as_json)
+def show(
+    file: Annotated[Path, typer.Argument(help="A saved result, or a sweep's folder.")],
+    objective: Objectives = None,
+    price: Price = None,
+    as_json: AsJson = False,
+) -> None:
+    """Summarize a saved result, under other objectives or prices if you like."""
+
+    def reassessed(result: Result) -> Result:
+        return result.reassess(objectives=objective or None, prices=prices_from(price))
+
+    if not (file / PLAN_FILE).is_file():
+        return print_result(reassessed(load_result(file)), as_json)
+    sweep = load_sweep(file)
+    sweep = evolve(sweep, cells=tuple(evolve(c, result=c.result and reassessed(c.result)) for c in sweep))
+    print_json(sweep_digest(sweep)) if as_json else print(sweep)
 
 
 def plugins() -> None:

@@ -13,10 +13,10 @@ import typer
 
 from llmperf_sdk._cli.backend_flags import BackendFlags
 from llmperf_sdk._cli.constraint_flags import ConstraintFlags
-from llmperf_sdk._cli.flags import given, with_flag_groups
+from llmperf_sdk._cli.flags import given, prices_from, with_flag_groups
 from llmperf_sdk._cli.load_flags import LoadFlags
 from llmperf_sdk._cli.output import AsJson, Exit, digest, exit_code, live_progress, print_json, print_result
-from llmperf_sdk._cli.workload_flags import WorkloadFlags
+from llmperf_sdk._cli.workload_flags import TokenizerFlags, WorkloadFlags
 from llmperf_sdk._engine import run as engine
 from llmperf_sdk._engine.options import Progress
 from llmperf_sdk._errors import ConfigError
@@ -27,34 +27,39 @@ from llmperf_sdk._protocols import Backend, Workload
 from llmperf_sdk._protocols.constraint import Constraint
 from llmperf_sdk._studies.constraint_cost import constraint_cost
 
+Objectives = Annotated[list[str] | None, typer.Option(help="Such as 'ttft.p99<=500ms'. Repeatable.")]
+Price = Annotated[
+    list[str] | None, typer.Option(help="input=X and output=X for a million tokens, or hour=X. Repeatable.")
+]
 Out = Annotated[Path | None, typer.Option(help="A new file, to which records are appended as they finish.")]
 
 
 @with_flag_groups
 def run(
     backend: BackendFlags,
+    tokenizer: TokenizerFlags,
     workload: WorkloadFlags,
     load: LoadFlags,
     constraint: ConstraintFlags,
     cost: Annotated[bool, typer.Option("--constraint-cost", help="Also run without the constraint.")] = False,
     token_detail: Annotated[bool, typer.Option("--token-detail", help="Keep ids and logprobs.")] = False,
-    objective: Annotated[
-        list[str] | None, typer.Option(help="For goodput: 'ttft<=500ms'. Repeatable.")
-    ] = None,
+    objective: Objectives = None,
+    price: Price = None,
     out: Out = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure a server.
 
-    Exit codes: 0 all requests succeeded, 1 none did, 2 bad input, 3 only some did, 130 interrupted.
+    Exit codes: 0 all requests succeeded, 1 none did, 2 bad input, 3 only some did, 4 an objective was
+    missed, 130 interrupted.
     """
     shape, rule = load.build(replay=bool(workload.trace)), constraint.build()  # before the tokenizer loads
     if cost and rule is None:
         raise ConfigError("--constraint-cost needs a constraint, such as --json-schema")
-    target, source = backend.build(), workload.build()
+    target, source = backend.build(), workload.build(tokenizer)
     if settings := given(constraint=rule, token_detail=token_detail or None):
         source = amend(source, **settings)
-    options = load.limits(source) | {"objectives": objective or (), "out": out}
+    options = load.limits(source) | {"objectives": objective or (), "prices": prices_from(price), "out": out}
     if cost and rule:
         _measure_cost(target, source, shape, rule, as_json, **options)
     else:

@@ -12,8 +12,10 @@ import msgspec
 import typer
 
 from llmperf_sdk._engine.options import Progress
+from llmperf_sdk._results.objective import ERROR_RATE
 from llmperf_sdk._results.result import GROUPS, Result
 from llmperf_sdk._results.table import printable
+from llmperf_sdk._studies.cells import COORDINATES, Sweep
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print settings, summary and findings as JSON.")]
 
@@ -41,6 +43,15 @@ def digest(result: Result) -> dict[str, object]:
     return {"settings": result.settings, "summary": result.summary, "findings": result.findings, **groups}
 
 
+def sweep_digest(sweep: Sweep) -> dict[str, object]:
+    cells = [
+        {name: getattr(cell, name) for name in (*COORDINATES, "error")}
+        | (digest(cell.result) if cell.result else {})
+        for cell in sweep
+    ]
+    return {"plan": sweep.plan, "seed": sweep.seed, "cells": cells}
+
+
 def print_result(result: Result, as_json: bool) -> None:
     if as_json:
         print_json(digest(result))
@@ -53,7 +64,11 @@ def exit_code(result: Result) -> Exit:
     if not summary.succeeded:
         return Exit.ALL_FAILED
     incomplete = any(finding.code in ("stopped_early", "write_failed") for finding in result.findings)
-    return Exit.SOME_FAILED if incomplete or summary.succeeded < len(result.records) else Exit.OK
+    if not summary.objectives_met:
+        return Exit.CHECK_FAILED
+    # An objective for the error rate says how many failures are acceptable.
+    tolerated = any(outcome.objective.startswith(ERROR_RATE) for outcome in summary.objectives)
+    return Exit.SOME_FAILED if incomplete or (summary.error_rate and not tolerated) else Exit.OK
 
 
 @contextmanager

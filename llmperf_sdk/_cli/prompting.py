@@ -14,7 +14,7 @@ import typer
 from llmperf_sdk._cli.flags import with_flag_groups
 from llmperf_sdk._cli.load_flags import DEFAULT_REQUESTS
 from llmperf_sdk._cli.output import complain
-from llmperf_sdk._cli.workload_flags import WorkloadFlags
+from llmperf_sdk._cli.workload_flags import TokenizerFlags, WorkloadFlags
 from llmperf_sdk._errors import check_choice, check_count
 from llmperf_sdk._protocols import Context, Request
 from llmperf_sdk._results.file import writing
@@ -22,6 +22,7 @@ from llmperf_sdk._results.file import writing
 
 @with_flag_groups
 def prompts(
+    tokenizer: TokenizerFlags,
     workload: WorkloadFlags,
     api: Annotated[str, typer.Option(help="chat or completions: lengths depend on it.")] = "chat",
     requests: Annotated[int | None, typer.Option(help="How many.", show_default="100, or all")] = None,
@@ -31,7 +32,7 @@ def prompts(
     check_choice("api", api, ("chat", "completions"))
     if requests is not None:
         check_count("requests", requests)
-    source = workload.build()
+    source = workload.build(tokenizer)
     if requests is None and not getattr(source, "finite", False):
         requests = DEFAULT_REQUESTS
     context = Context(

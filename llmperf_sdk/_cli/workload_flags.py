@@ -1,12 +1,11 @@
 """The flags that choose a tokenizer and a workload."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any
 
 from attrs import frozen
 
-from llmperf_sdk._cli.flags import given, panel, plugin_options
+from llmperf_sdk._cli.flags import given, panel, plugin_options, read_toml
 from llmperf_sdk._errors import ConfigError, build
 from llmperf_sdk._plan.lengths import parse_lengths
 from llmperf_sdk._plan.mix import Mix
@@ -14,19 +13,35 @@ from llmperf_sdk._plan.recorded import Dataset, Trace
 from llmperf_sdk._plan.synthetic import Synthetic
 from llmperf_sdk._protocols import Tokenizer, Workload
 from llmperf_sdk._registry import get_tokenizer, get_workload
-from llmperf_sdk._textfile import read_text
 
 flag = panel("Workload")
 _LENGTHS = "512, a list (128,512), uniform:MIN,MAX, normal:MEAN,DEVIATION or lognormal:MEDIAN,SIGMA"
+_NO_TOKENIZER = "name the model's tokenizer with --tokenizer: a hub id, a folder or tiktoken:NAME"
 _SOURCES = ("dataset", "trace", "workload")
 
 
-@frozen
-class WorkloadFlags:
+@frozen(repr=False)
+class TokenizerFlags:
     tokenizer: Annotated[str | None, flag("A hub id, a folder, or such as tiktoken:o200k_base.")] = None
     tokenizer_revision: Annotated[str | None, flag("A branch, tag or commit on the hub.")] = None
     trust_remote_code: Annotated[bool, flag("Run the tokenizer's own code.", "--trust-remote-code")] = False
     tokenizer_option: Annotated[list[str] | None, flag("Any other option, as NAME=VALUE. Repeatable.")] = None
+
+    def build(self) -> Tokenizer | None:
+        if self.tokenizer is None:
+            return None
+        options = given(revision=self.tokenizer_revision, trust_remote_code=self.trust_remote_code or None)
+        options |= plugin_options("--tokenizer-option", self.tokenizer_option)
+        return get_tokenizer(self.tokenizer, **options)
+
+    def required(self) -> Tokenizer:
+        if (tokenizer := self.build()) is None:
+            raise ConfigError(_NO_TOKENIZER)
+        return tokenizer
+
+
+@frozen
+class WorkloadFlags:
     prompt_tokens: Annotated[str | None, flag(f"{_LENGTHS}.", show_default="512")] = None
     output_tokens: Annotated[str | None, flag("The same, for the reply.", show_default="64")] = None
     count: Annotated[str | None, flag("What the length includes: model, text or server.")] = None
@@ -49,23 +64,16 @@ class WorkloadFlags:
     workload: Annotated[str | None, flag("A plugin's workload.")] = None
     workload_option: Annotated[list[str] | None, flag("Any other option, as NAME=VALUE. Repeatable.")] = None
 
-    def build(self) -> Workload:
+    def build(self, tokenizer: TokenizerFlags) -> Workload:
         names = "prompt_tokens output_tokens count system prefix_tokens prefixes turns turn_tokens think_time"
         options = given(
-            tokenizer=self._load_tokenizer(),
+            tokenizer=tokenizer.build(),
             text=self.text[0] if self.text and len(self.text) == 1 else self.text or None,
             token_ids=self.token_ids or None,
             multi_turn=self.multi_turn or None,
             **{name: getattr(self, name) for name in (*names.split(), "column", *_SOURCES)},
         ) | plugin_options("--workload-option", self.workload_option)
         return _mix(self.mix, options, self.seed) if self.mix else _single(options | given(seed=self.seed))
-
-    def _load_tokenizer(self) -> Tokenizer | None:
-        if self.tokenizer is None:
-            return None
-        options = given(revision=self.tokenizer_revision, trust_remote_code=self.trust_remote_code or None)
-        options |= plugin_options("--tokenizer-option", self.tokenizer_option)
-        return get_tokenizer(self.tokenizer, **options)
 
 
 def _single(options: dict[str, Any]) -> Workload:
@@ -84,19 +92,15 @@ def _single(options: dict[str, Any]) -> Workload:
     if "dataset" in sources:
         return build("dataset", Dataset, sources["dataset"], **options)
     if "tokenizer" not in options:
-        raise ConfigError("name the model's tokenizer with --tokenizer: a hub id, a folder or tiktoken:NAME")
+        raise ConfigError(_NO_TOKENIZER)
     if "trace" in sources:
         return build("trace", Trace, sources["trace"], **options)
     return build("workload", Synthetic, **{"prompt_tokens": 512, "output_tokens": 64} | options)
 
 
 def _mix(path: Path, defaults: dict[str, Any], seed: int | None) -> Mix:
-    try:
-        tables = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path}: {error}") from None
     parts, weights = {}, {}
-    for label, table in tables.items():
+    for label, table in read_toml(path).items():
         if not isinstance(table, dict):
             raise ConfigError(f"{path}: {label} must stand in a table, such as [chat]")
         options = {name.replace("-", "_"): value for name, value in table.items()}

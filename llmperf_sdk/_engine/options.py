@@ -1,7 +1,7 @@
 """The options of a run, checked before any traffic."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cached_property
 from os import PathLike
 
@@ -11,7 +11,8 @@ from llmperf_sdk._errors import ConfigError, check_amount, check_count
 from llmperf_sdk._plan.loads import Concurrency, Load, Ramp, Stages
 from llmperf_sdk._plan.schedule import ClosedStage, Stage, stages_of
 from llmperf_sdk._protocols import Backend, Workload
-from llmperf_sdk._results.objective import Objective
+from llmperf_sdk._results.objective import as_objective, as_texts
+from llmperf_sdk._results.prices import Prices, check_prices
 
 
 @frozen(kw_only=True)
@@ -26,11 +27,6 @@ class Progress:
     warmed_up: int
 
 
-def _texts(objectives: Iterable[str]) -> tuple[str, ...]:
-    several = isinstance(objectives, Iterable) and not isinstance(objectives, str)
-    return tuple(objectives) if several else (str(objectives),)
-
-
 @frozen
 class Options:
     load: Load
@@ -38,7 +34,8 @@ class Options:
     duration: float | None
     warmup: int
     timeout: float
-    objectives: tuple[str, ...] = field(converter=_texts)
+    objectives: tuple[str, ...] = field(converter=as_texts)
+    prices: Prices | None
     out: str | PathLike[str] | None
     progress: Callable[[Progress], object] | None
 
@@ -74,8 +71,7 @@ class Options:
         streams = max(levels, default=1)
         return min(streams, self.limit or streams)
 
-    def check(self, backend: object, workload: object) -> None:
-        """Names every fault at once."""
+    def faults(self, backend: object, workload: object) -> list[str]:
         rules = {
             "the backend needs an async generate(request, reply); get_backend builds one by name": (
                 isinstance(backend, Backend)
@@ -101,6 +97,6 @@ class Options:
         collect(check_count, "warmup", self.warmup, 0)
         collect(check_amount, "timeout", self.timeout)
         for objective in self.objectives:
-            collect(Objective.parse, objective)
-        if faults:
-            raise ConfigError("; ".join(faults))
+            collect(as_objective, objective)
+        collect(check_prices, self.prices or {})
+        return faults

@@ -15,6 +15,8 @@ from llmperf_sdk._engine.options import Options, Progress
 from llmperf_sdk._engine.session import Session
 from llmperf_sdk._plan.loads import Load
 from llmperf_sdk._protocols import Backend, Workload
+from llmperf_sdk._results.objective import Objective
+from llmperf_sdk._results.prices import Prices
 from llmperf_sdk._results.result import Result
 
 T = TypeVar("T")
@@ -29,12 +31,13 @@ async def arun(
     duration: float | None = None,
     warmup: int = 0,
     timeout: float = 600,
-    objectives: Iterable[str] = (),
+    objectives: Iterable[Objective | str] = (),
+    prices: Prices | None = None,
     out: str | PathLike[str] | None = None,
     progress: Callable[[Progress], object] | None = None,
 ) -> Result:
     """As ``run``, on the caller's event loop: asyncio or Trio."""
-    options = Options(load, requests, duration, warmup, timeout, objectives, out, progress)
+    options = Options(load, requests, duration, warmup, timeout, objectives, prices, out, progress)
     return await Session(backend, workload, options).run()
 
 
@@ -47,7 +50,8 @@ def run(
     duration: float | None = None,
     warmup: int = 0,
     timeout: float = 600,
-    objectives: Iterable[str] = (),
+    objectives: Iterable[Objective | str] = (),
+    prices: Prices | None = None,
     out: str | PathLike[str] | None = None,
     progress: Callable[[Progress], object] | None = None,
 ) -> Result:
@@ -59,13 +63,14 @@ def run(
             With both, whichever comes first. Requests in flight then finish.
         warmup: requests to send first, on top of ``requests``. They are kept in ``warmup_records``.
         timeout: seconds for one request, connecting included.
-        objectives: limits for ``summary.goodput``, such as "ttft <= 500ms".
+        objectives: limits to judge the run by, such as "ttft.p99 <= 500ms".
+        prices: for a million tokens, {"input": ..., "output": ...}, or for the deployment, {"hour": ...}.
         out: a new file, to which records are appended as they finish.
         progress: called five times a second and at the end, from a helper thread.
 
     On Ctrl-C, the KeyboardInterrupt's ``result`` attribute holds what was measured, or None.
     """
-    options = Options(load, requests, duration, warmup, timeout, objectives, out, progress)
+    options = Options(load, requests, duration, warmup, timeout, objectives, prices, out, progress)
     session = Session(backend, workload, options)
     try:
         return run_blocking(session.run)

@@ -44,7 +44,8 @@ _WORTH_COLLECTING = 256
 
 class Session:
     def __init__(self, backend: Backend, workload: Workload, options: Options) -> None:
-        options.check(backend, workload)
+        if faults := options.faults(backend, workload):
+            raise ConfigError("; ".join(faults))
         self._backend = backend
         self._workload = workload
         self._options = options
@@ -226,6 +227,7 @@ class Session:
             warmup=options.warmup,
             timeout=options.timeout,
             objectives=options.objectives,
+            prices={name: float(price) for name, price in (options.prices or {}).items()},
             started=datetime.now(UTC).isoformat(timespec="milliseconds"),
             versions=dict(_versions()),
         )

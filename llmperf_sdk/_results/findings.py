@@ -101,6 +101,28 @@ def _rate_not_reached(run: Evidence) -> Finding | None:
     )
 
 
+def _queue_growing(run: Evidence) -> Finding | None:
+    """Latency rises at first in any run that starts empty. Overload keeps it rising."""
+    if "rate" not in run.settings.load:
+        return None
+    waits = [(r.due_at or 0.0, (r.send_lag or 0.0) + r.latency) for r in run.ok if r.latency is not None]
+    if (size := len(waits) // 3) < 5:
+        return None
+    thirds = [waits[:size], waits[size:-size], waits[-size:]]
+    (_, middle_at, last_at), (first, middle, last) = (
+        [median(w[n] for w in t) for t in thirds] for n in (0, 1)
+    )
+    # In steady overload the latency grows in step with time, so the last third is about 5/3 of the middle.
+    if not (middle > 1.15 * first and last > 1.15 * middle and last - middle > 0.01 * (last_at - middle_at)):
+        return None
+    return Finding(
+        "queue_growing",
+        f"The median latency rose through the run ({first:.3g}, {middle:.3g}, {last:.3g} s by thirds), so it "
+        "depends on how long the run was.",
+        "The server does not keep up with this rate: lower it.",
+    )
+
+
 def _concurrency_not_reached(run: Evidence) -> Finding | None:
     asked, reached = run.settings.load.get("concurrency"), run.summary.concurrency
     if not asked or reached is None or not run.summary.succeeded:
@@ -342,6 +364,7 @@ _CHECKS: tuple[Callable[[Evidence], Finding | Iterator[Finding] | None], ...] = 
     _cut_tail,
     _client_lag,
     _rate_not_reached,
+    _queue_growing,
     _concurrency_not_reached,
     _prompt_count,
     _constraints,

@@ -1,36 +1,73 @@
-"""Limits that a run should meet, written as text: "ttft.p99 <= 500ms"."""
+"""Limits that a run should meet."""
 
 import re
+from collections.abc import Iterable
 
 from attrs import frozen
 
-from llmperf_sdk._errors import ConfigError, check_choice
+from llmperf_sdk._errors import ConfigError, check_amount, check_choice
 from llmperf_sdk._results.distribution import STATISTICS
 from llmperf_sdk._results.record import RequestRecord
 
-_PATTERN = re.compile(r"\s*(\w+)(?:\.(\w+))?\s*<=\s*(\d+\.?\d*(?:e-?\d+)?|\.\d+)\s*(ms|s|)\s*")
-_FROM_DUE = {"ttft": "ttft_from_due", "latency": "latency_from_due"}
+ERROR_RATE = "error_rate"
+FROM_DUE = {"ttft": "ttft_from_due", "latency": "latency_from_due"}
+_PATTERN = re.compile(r"\s*([\w.]+)\s*<=?\s*(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+)\s*(ms|s|%|)\s*")
+_UNITS = {"": 1, "s": 1, "ms": 1000, "%": 100}
 
 
 @frozen
 class Objective:
+    """``Objective("ttft.p99", 0.5)``, or the same as text: "ttft.p99 <= 500ms".
+
+    The metric is "ttft", "tpot" or "latency" in seconds, or "error_rate" as a share. Without a statistic,
+    every request must meet the limit.
+    """
+
     metric: str
-    statistic: str | None
     limit: float
 
-    @classmethod
-    def parse(cls, text: str) -> "Objective":
-        match = _PATTERN.fullmatch(text) if isinstance(text, str) else None
-        if not match:
-            raise ConfigError(f'cannot read the objective {text!r}; write it like "ttft <= 500ms"')
-        metric, statistic, number, unit = match.groups()
-        check_choice("metric", metric, ("ttft", "tpot", "latency"))
-        if statistic:
+    def __attrs_post_init__(self) -> None:
+        name, dot, statistic = str(self.metric).partition(".")
+        check_choice("metric", name, ("ttft", "tpot", "latency", ERROR_RATE))
+        check_amount("an objective's limit", self.limit, zero=True)
+        if name == ERROR_RATE and (dot or self.limit >= 1):
+            raise ConfigError('the error rate is one share below 1, as in "error_rate <= 1%"')
+        if dot:
             check_choice("statistic", statistic, STATISTICS)
-        return cls(metric, statistic, float(number) / (1000 if unit == "ms" else 1))
 
-    def met_by(self, record: RequestRecord) -> bool:
-        """A missing value never passes. With a timetable, waiting on our side counts too."""
-        metric = self.metric if record.due_at is None else _FROM_DUE.get(self.metric, self.metric)
-        value: float | None = getattr(record, metric)
-        return value is not None and value <= self.limit
+    def __str__(self) -> str:
+        return f"{self.metric} <= {self.limit}"
+
+
+@frozen
+class Outcome:
+    """How a run fared against one objective. A value that is missing, or only a lower bound, never passes."""
+
+    objective: str
+    value: float | None
+    met: bool
+
+
+def as_objective(objective: Objective | str) -> Objective:
+    if isinstance(objective, Objective):
+        return objective
+    if not (match := _PATTERN.fullmatch(objective) if isinstance(objective, str) else None):
+        raise ConfigError(f'cannot read the objective {objective!r}; write it like "ttft.p99 <= 500ms"')
+    metric, number, unit = match.groups()
+    if unit and (unit == "%") != (metric == ERROR_RATE):
+        raise ConfigError(f"{metric} is not measured in {unit}, in the objective {objective!r}")
+    return Objective(metric, float(number) / _UNITS[unit])
+
+
+def as_texts(objectives: Iterable[Objective | str] | Objective | str) -> tuple[str, ...]:
+    several = isinstance(objectives, Iterable) and not isinstance(objectives, str)
+    return tuple(map(str, objectives if several else [objectives]))  # type: ignore[arg-type]
+
+
+def meets(record: RequestRecord, objective: Objective) -> bool:
+    """For one request. With a timetable, waiting on our side counts too."""
+    name = objective.metric.partition(".")[0]
+    if record.status != "ok" or name == ERROR_RATE:
+        return record.status == "ok"
+    value: float | None = getattr(record, name if record.due_at is None else FROM_DUE.get(name, name))
+    return value is not None and value <= objective.limit

@@ -161,6 +161,7 @@ class Settings:
     warmup: int = 0
     timeout: float | None = None
     objectives: tuple[str, ...] = ()
+    prices: dict[str, float] = Factory(dict)
     setup_requests: tuple[str, ...] = ()
     """Every request that was sent apart from the measured and warm-up ones."""
     started: str | None = None

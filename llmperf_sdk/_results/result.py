@@ -1,17 +1,19 @@
 """A finished run."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 from os import PathLike
 from typing import Any, Literal
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from llmperf_sdk._errors import check_choice
 from llmperf_sdk._protocols import Finding
 from llmperf_sdk._results import file, table
 from llmperf_sdk._results.findings import Evidence, examine
-from llmperf_sdk._results.objective import Objective
+from llmperf_sdk._results.objective import Objective, as_objective, as_texts
+from llmperf_sdk._results.prices import Prices, check_prices
 from llmperf_sdk._results.record import RequestRecord, ServerSample, Settings
 from llmperf_sdk._results.summary import Summary, summarize
 from llmperf_sdk._results.window import Window, find_window, stage_window
@@ -32,7 +34,7 @@ class Result:
 
     @cached_property
     def summary(self) -> Summary:
-        return summarize(self.records, self.warmup_records, self._window, self._objectives)
+        return summarize(self.records, self.warmup_records, self._window, self.settings)
 
     def summary_by(self, key: Literal["label", "stage", "turn"]) -> dict[Any, Summary]:
         """A summary for each label, stage or turn. Records that have none are left out.
@@ -53,11 +55,24 @@ class Result:
             others = [r for r in (*self.warmup_records, *self.records) if r.stage != name and window.meets(r)]
         else:
             others = [record for record in self.warmup_records if getattr(record, key) == name]
-        return summarize(records, others, window, self._objectives)
+        shared = key != "stage" and "hour" in self.settings.prices  # no part can be charged the whole hour
+        return summarize(
+            records, others, window, evolve(self.settings, prices={}) if shared else self.settings
+        )
 
-    @property
-    def _objectives(self) -> list[Objective]:
-        return [Objective.parse(text) for text in self.settings.objectives]
+    def reassess(
+        self, *, objectives: Iterable[Objective | str] | None = None, prices: Prices | None = None
+    ) -> "Result":
+        """The same records under other objectives or prices."""
+        settings = self.settings
+        if objectives is not None:
+            settings = evolve(
+                settings, objectives=tuple(str(as_objective(text)) for text in as_texts(objectives))
+            )
+        if prices is not None:
+            check_prices(prices)
+            settings = evolve(settings, prices={name: float(price) for name, price in prices.items()})
+        return evolve(self, settings=settings)
 
     @cached_property
     def _groups(self) -> dict[str, dict[Any, Summary]]:

@@ -3,13 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from llmperf_sdk._results.distribution import Distribution, distribution
-from llmperf_sdk._results.objective import Objective
-from llmperf_sdk._results.record import RequestRecord
+from llmperf_sdk._results.objective import ERROR_RATE, FROM_DUE, Objective, Outcome, as_objective, meets
+from llmperf_sdk._results.prices import costs
+from llmperf_sdk._results.record import RequestRecord, Settings
 from llmperf_sdk._results.window import ROUNDING, Window
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ class Summary:
     dropped: int
     errors: dict[str, int]
     """Failed requests, by kind of error."""
+    error_rate: float | None
+    """The share of requests that did not succeed."""
     rate_limited: int
     conformance: dict[str, int]
     """Constrained replies, by how they fared: "conforms", "cut", "violates" or "unchecked"."""
@@ -67,11 +70,21 @@ class Summary:
     concurrency: float | None = None
     """The mean number of requests in flight."""
 
+    objectives: tuple[Outcome, ...] = ()
+    attainment: float | None = None
+    """The share of requests that met every objective's limit. A failure is a miss."""
+    cost_per_request: float | None = None
+    cost_per_million_tokens: float | None = None
+    """For a million output tokens, with their prompts."""
 
-def summarize(
-    records: Records, others: Records, window: Window | None, objectives: Sequence[Objective]
-) -> Summary:
+    @property
+    def objectives_met(self) -> bool:
+        return all(outcome.met for outcome in self.objectives)
+
+
+def summarize(records: Records, others: Records, window: Window | None, settings: Settings) -> Summary:
     """``others`` are not measured themselves, but their tokens count where they arrive inside the window."""
+    objectives = [as_objective(text) for text in settings.objectives]
     measured = [record for record in records if window is None or window.measures(record)]
     ok = [record for record in measured if record.status == "ok"]
     cut_off = [record for record in measured if _was_cut_off(record)]
@@ -84,12 +97,13 @@ def summarize(
         bounds = [math.inf if (value := getattr(record, metric)) is None else value for record in cut]
         return distribution(values, bounds)
 
-    return Summary(
+    summary = Summary(
         succeeded=statuses["ok"],
         failed=statuses["failed"],
         cancelled=statuses["cancelled"],
         dropped=statuses["dropped"],
         errors=dict(Counter(r.error_kind or "unknown" for r in records if r.status == "failed")),
+        error_rate=(len(records) - statuses["ok"]) / len(records) if records else None,
         rate_limited=sum(record.rate_limited for record in records),
         conformance=dict(conformance),
         conforming_share=conformance["conforms"] / conformance.total() if conformance else None,
@@ -113,6 +127,47 @@ def summarize(
         intended_cached_tokens=spread("intended_cached_tokens"),
         **(_rates([*others, *records], window, objectives) if window and window.length > 0 else {}),
     )
+    rates = summary.requests_per_second, summary.output_tokens_per_second
+    per_request, per_million = costs(settings.prices, ok, *rates)
+    return evolve(
+        summary,
+        objectives=tuple(_outcome(summary, objective, ok) for objective in objectives),
+        attainment=sum(_is_good(r, objectives) for r in ok) / len(measured)
+        if objectives and measured
+        else None,
+        cost_per_request=per_request,
+        cost_per_million_tokens=per_million,
+    )
+
+
+def _outcome(summary: Summary, objective: Objective, ok: Records) -> Outcome:
+    name, _, statistic = objective.metric.partition(".")
+    value, sure = summary.error_rate, True
+    if name != ERROR_RATE:
+        timed = any(record.due_at is not None for record in ok)
+        if timed and name in FROM_DUE:  # stages can mix timetables with closed loops
+            values = (
+                _mixed(summary, name, ok)
+                if any(r.due_at is None for r in ok)
+                else getattr(summary, FROM_DUE[name])
+            )
+        else:
+            values = getattr(summary, name)
+        value = getattr(values, statistic or "max")
+        sure = (statistic or "max") not in values.lower_bounds and (
+            bool(statistic) or values.count == len(ok)
+        )
+    return Outcome(str(objective), value, sure and value is not None and value <= objective.limit)
+
+
+def _mixed(summary: Summary, name: str, ok: Records) -> Distribution:
+    values = (getattr(record, name if record.due_at is None else FROM_DUE[name]) for record in ok)
+    mixed = distribution([value for value in values if value is not None])
+    return evolve(mixed, lower_bounds=getattr(summary, FROM_DUE[name]).lower_bounds)
+
+
+def _is_good(record: RequestRecord, objectives: Sequence[Objective]) -> bool:
+    return all(meets(record, objective) for objective in objectives)
 
 
 def _was_cut_off(record: RequestRecord) -> bool:
@@ -133,7 +188,7 @@ def _chunk_gaps(records: Records) -> "Values":
     return np.delete(gaps, boundaries - 1)
 
 
-def _rates(records: Records, window: Window, objectives: Sequence[Objective]) -> dict[str, float | None]:
+def _rates(records: Records, window: Window, objectives: Sequence[Objective]) -> dict[str, Any]:
     def rate(counts: Sequence[int | None]) -> float | None:
         return None if None in counts else sum(filter(None, counts)) / window.length
 
@@ -147,7 +202,7 @@ def _rates(records: Records, window: Window, objectives: Sequence[Objective]) ->
         "window": window.length,
         "window_start": window.start,
         "requests_per_second": len(completed) / window.length,
-        "goodput": sum(all(o.met_by(record) for o in objectives) for record in completed) / window.length,
+        "goodput": sum(_is_good(record, objectives) for record in completed) / window.length,
         "prompt_tokens_per_second": rate([record.prompt_tokens for record in prefilled]),
         "output_tokens_per_second": float(output[1].sum()) / window.length if output else None,
         "peak_output_tokens_per_second": _peak(*output, window) if output else None,

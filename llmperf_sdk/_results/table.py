@@ -39,14 +39,18 @@ def title(settings: Settings) -> str:
     return printable("; ".join(filter(None, [target, _shape(settings.load)])))
 
 
-def _number(value: float | None) -> str:
+def number(value: float | None) -> str:
     if value is None:
         return "unknown"
     return f"{value:,.{0 if value >= 1000 else 1 if value >= 10 else 2 if value >= 0.1 or not value else 3}f}"
 
 
+def money(amount: float | None) -> str:
+    return "unknown" if amount is None else f"{amount:,.2f}" if amount >= 1 else f"{amount:.3g}"
+
+
 def milliseconds(seconds: float | None) -> str:
-    return _number(None if seconds is None else seconds * 1000)
+    return number(None if seconds is None else seconds * 1000)
 
 
 def _server_line(samples: Sequence[ServerSample]) -> str:
@@ -72,11 +76,21 @@ def _overview(settings: Settings, summary: Summary, samples: Sequence[ServerSamp
         how.append(f"tokenizer {settings.tokenizer.get('name')}")
     lines = ["; ".join(filter(None, [", ".join(counts), ", ".join(how)]))]
     if summary.window is not None and summary.succeeded:
-        goodput = f", {_number(summary.goodput)} within objectives" if settings.objectives else ""
+        goodput = f", {number(summary.goodput)} within objectives" if settings.objectives else ""
         lines.append(
-            f"{_number(summary.output_tokens_per_second)} output tokens/s, "
-            f"{_number(summary.requests_per_second)} requests/s{goodput}, "
-            f"{_number(summary.concurrency)} in flight, over a window of {_number(summary.window)} s"
+            f"{number(summary.output_tokens_per_second)} output tokens/s, "
+            f"{number(summary.requests_per_second)} requests/s{goodput}, "
+            f"{number(summary.concurrency)} in flight, over a window of {number(summary.window)} s"
+        )
+    for outcome in summary.objectives:
+        value = "unknown" if outcome.value is None else f"{outcome.value:.4g}"
+        lines.append(f"{'met' if outcome.met else 'MISSED'}: {outcome.objective} (it was {value})")
+    if summary.attainment is not None:
+        lines.append(f"{summary.attainment:.1%} of requests were within every limit")
+    if settings.prices:
+        lines.append(
+            f"cost: {money(summary.cost_per_request)} a request, "
+            f"{money(summary.cost_per_million_tokens)} a million output tokens"
         )
     if summary.conforming_share is not None:
         fates = ", ".join(f"{fate} {count}" for fate, count in sorted(summary.conformance.items()))
@@ -120,7 +134,7 @@ def _group_rows(settings: Settings, key: str, groups: Mapping[Any, Summary]) -> 
             f"{summary.succeeded:,} ",
             f"{summary.failed + summary.cancelled + summary.dropped:,} ",
             cell(summary, "prompt_tokens", "mean"),
-            f"{_number(summary.output_tokens_per_second)} ",
+            f"{number(summary.output_tokens_per_second)} ",
             *(cell(summary, *column) for column in _GROUP_COLUMNS),
         ]
 
