@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from attrs import evolve, frozen
 
@@ -129,8 +129,8 @@ def find_capacity(
     def measure(load: Concurrency | Rate, seconds: float = duration) -> Result:
         path = folder / f"run-{len(results) + 1:02}.jsonl" if folder else None
         fresh = reseed(workload, f"capacity {len(results)}")
-        limits = {"duration": seconds, "warmup": warmup, "timeout": timeout}
-        results.append(run(backend, fresh, load, objectives=goals, prices=prices, out=path, **limits))  # type: ignore[arg-type]
+        limits: dict[str, Any] = {"duration": seconds, "warmup": warmup, "timeout": timeout}
+        results.append(run(backend, fresh, load, objectives=goals, prices=prices, out=path, **limits))
         return results[-1]
 
     latency = 0.0
@@ -223,7 +223,7 @@ def _judge(result: Result) -> tuple[Literal["met", "missed", "client"], str]:
 def _misses(result: Result) -> Iterator[str]:
     for outcome in result.summary.objectives:
         if not outcome.met:
-            yield f"{outcome.objective}: {'unknown' if outcome.value is None else format(outcome.value, '.4g')}"
+            yield f"{outcome.objective}: " + ("unknown" if outcome.value is None else f"{outcome.value:.4g}")
     if any(finding.code == "queue_growing" for finding in result.findings):
         yield "the queue was still growing"
 

@@ -1,0 +1,114 @@
+"""Searches run in virtual time, against a queue whose capacity is known by arithmetic."""
+
+import json
+
+import anyio
+import pytest
+from command_line import llmperf
+from fakes import Numbered, codes, virtual_run
+
+import llmperf_sdk as lp
+
+
+@pytest.fixture(autouse=True)
+def virtual(monkeypatch):
+    monkeypatch.setattr("llmperf_sdk._studies.capacity.run", virtual_run)
+
+
+class Queue:
+    """``slots`` requests at once, each for ``seconds``."""
+
+    def __init__(self, slots, seconds):
+        self.slots, self.seconds, self.runs = slots, seconds, 0
+
+    async def __aenter__(self):
+        self.limiter = anyio.Semaphore(self.slots)
+        self.runs += 1
+
+    async def __aexit__(self, *error):
+        pass
+
+    async def generate(self, request, reply):
+        async with self.limiter:
+            await anyio.sleep(self.seconds)
+        reply.text("a")
+        reply.finish("length", output_tokens=1)
+
+
+def search(backend, objective, **options):
+    return lp.find_capacity(
+        backend, Numbered(), [objective], **{"duration": 1, "arrivals": "constant"} | options
+    )
+
+
+@pytest.mark.parametrize("slots", [1, 3, 11])
+def test_the_rate_is_found_within_five_percent_in_ten_runs(slots, tmp_path):
+    backend = Queue(slots, 0.025)
+    found = search(backend, "ttft.p90 <= 30ms", out=tmp_path)
+    low, high = found.bracket
+    assert (found.stopped_by, found.capacity) == ("precision", pytest.approx(slots * 40, rel=0.05))
+    assert low < high <= low * 1.0501
+    assert len(list(tmp_path.iterdir())) == backend.runs <= 10
+
+
+def test_the_concurrency_is_found_exactly():
+    found = search(Queue(7, 0.02), "ttft.max <= 21ms", by="concurrency")
+    assert (found.bracket, found.stopped_by) == ((7, 8), "precision")
+    assert "capacity: 7 streams; it missed at 8" in str(found)
+
+
+def test_a_growing_queue_misses_although_the_objective_still_holds():
+    found = search(Queue(2, 0.02), "ttft.p90 <= 60s", start=60)
+    assert found.capacity == pytest.approx(100, rel=0.05)
+    assert {trial.reason for trial in found.trials if trial.verdict == "missed"} == {
+        "the queue was still growing"
+    }
+
+
+def test_a_stable_queue_is_not_called_growing():
+    runs = [virtual_run(Queue(2, 0.02), Numbered(seed=seed), lp.Rate(60), duration=3) for seed in range(5)]
+    assert not any("queue_growing" in codes(result) for result in runs)
+
+
+def test_the_search_says_why_it_stopped():
+    hopeless = search(Queue(1, 0.02), "ttft.p50 <= 1ms")
+    assert (hopeless.capacity, hopeless.stopped_by) == (None, "infeasible")
+    capped = search(Queue(99, 0.02), "ttft.p50 <= 1", highest=300)
+    assert (capped.bracket, capped.stopped_by) == ((300, None), "highest")
+    backend = Queue(99, 0.02)
+    assert (search(backend, "ttft.p50 <= 1", start=1, max_runs=3).stopped_by, backend.runs) == ("budget", 3)
+
+
+class Dawdling:
+    """Takes 20 ms to get each request out, one at a time. The server behind it never queues."""
+
+    async def __aenter__(self):
+        self.lock = anyio.Lock()
+
+    async def __aexit__(self, *error):
+        pass
+
+    async def generate(self, request, reply):
+        async with self.lock:
+            await anyio.sleep(0.02)
+        reply.sent()
+        await anyio.sleep(0.01)
+        reply.text("a")
+        reply.finish("length", output_tokens=1)
+
+
+def test_the_server_is_not_blamed_for_the_client():
+    found = search(Dawdling(), "ttft.p90 <= 50ms", start=20)
+    assert (found.stopped_by, found.bracket[1]) == ("client", None)
+    assert found.capacity == pytest.approx(50, rel=0.06)
+    assert "This process was the limit" in str(found)
+
+
+def test_the_command_searches_and_names_a_wrong_model(simulated):
+    command = ["capacity", "--url", simulated.url, "--tokenizer", "simulated", "--output-tokens", 2]
+    command += ["--duration", 0.2, "--objective", "ttft.p50<=60s"]
+    printed = json.loads(llmperf(*command, "--start", 20, "--highest", 20, "--json").stdout)
+    assert (printed["bracket"], printed["trials"][0]["verdict"]) == ([20, None], "met")
+    wrong = llmperf(*command, "--model", "nope")
+    assert wrong.returncode == 2
+    assert "HTTP 404" in wrong.stderr
