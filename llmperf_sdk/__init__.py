@@ -12,11 +12,10 @@ from llmperf_sdk._plan.synthetic import Synthetic
 from llmperf_sdk._plan.writer import exact_prompt
 from llmperf_sdk._protocols import Backend, Context, Finding, Reply, Request, Tokenizer, Workload
 from llmperf_sdk._protocols.constraint import Constraint
-from llmperf_sdk._protocols.reply import Token
 from llmperf_sdk._registry import get_backend, get_tokenizer, get_workload, hookimpl, load_result
 from llmperf_sdk._results.distribution import Distribution
 from llmperf_sdk._results.objective import Objective
-from llmperf_sdk._results.record import RequestRecord, Settings, ToolCall
+from llmperf_sdk._results.record import RequestRecord
 from llmperf_sdk._results.result import Result
 from llmperf_sdk._results.summary import Summary
 from llmperf_sdk._studies.capacity import find_capacity
@@ -27,7 +26,6 @@ from llmperf_sdk._studies.fit import fit_runtime
 from llmperf_sdk._studies.grid import Target
 from llmperf_sdk._studies.runtime import RuntimeModel
 from llmperf_sdk._studies.sweep import sweep
-from llmperf_sdk._textfile import read_text
 
 __all__ = [
     "Backend",
@@ -51,14 +49,11 @@ __all__ = [
     "RequestRecord",
     "Result",
     "RuntimeModel",
-    "Settings",
     "Stages",
     "Summary",
     "Synthetic",
     "Target",
-    "Token",
     "Tokenizer",
-    "ToolCall",
     "Trace",
     "Workload",
     "amend",
@@ -74,7 +69,6 @@ __all__ = [
     "hookimpl",
     "load_result",
     "load_sweep",
-    "read_text",
     "run",
     "sweep",
 ]

@@ -14,6 +14,7 @@ from llmperf_sdk._errors import ConfigError, LLMPerfError, build, check_choice, 
 from llmperf_sdk._protocols import Backend, Tokenizer, Workload
 from llmperf_sdk._results.reading import read_result
 from llmperf_sdk._results.result import Result
+from llmperf_sdk._results.table import title
 
 GROUP = "llmperf_sdk"
 hookimpl = pluggy.HookimplMarker(GROUP)
@@ -39,7 +40,7 @@ class _Hooks:
 
     @_hookspec
     def llmperf_readers(self) -> None:
-        """Names to functions that take a path, and give a Result, or None if the file is not theirs."""
+        """Names to functions that take a path, and give a Result or a list, or None for others' files."""
 
 
 @define
@@ -124,18 +125,32 @@ def get_tokenizer(name: str | PathLike[str], /, **options: Any) -> Tokenizer:
     return cast(Tokenizer, _make(catalogue, "tokenizer", plugin, *filter(None, [rest]), **options))
 
 
-def load_result(path: str | PathLike[str]) -> Result:
-    """Open a result file: one of ours, or another tool's that a plugin reads. Its content tells which."""
-    path = Path(path)
+def load_result(path: str | PathLike[str], *, run: int | None = None) -> Result:
+    """Open a result file: one of ours, or another tool's that a plugin reads. Its content tells which.
+
+    ``run`` picks one, from 1, where a file holds several.
+    """
+    runs = load_runs(Path(path))
+    if run is None and len(runs) == 1:
+        return runs[0]
+    if run not in range(1, len(runs) + 1):
+        listing = " | ".join(f"{number}: {title(result.settings)}" for number, result in enumerate(runs, 1))
+        raise ConfigError(
+            f"pick a run of {path} with run=N, or as FILE#N on the command line. It has {listing}"
+        )
+    return runs[(run or 1) - 1]
+
+
+def load_runs(path: Path) -> list[Result]:
     if (path / "sweep.json").is_file():
         raise ConfigError(f"{path} holds a sweep; open it with load_sweep")
     if not path.is_dir() and (ours := read_result(path)) is not None:
-        return ours
+        return [ours]
     catalogue = discover()
     for name, reader in catalogue.factories["reader"].items():
         try:
-            if (result := reader(path)) is not None:
-                return cast(Result, result)
+            if found := reader(path):
+                return [found] if isinstance(found, Result) else list(found)
         except LLMPerfError:
             raise
         except Exception as error:

@@ -37,9 +37,9 @@ def check_decoded(text: str, path: Path, first_line: int) -> None:
         raise ConfigError(f"{path}, line {line}: this is not UTF-8 or UTF-16 text; save the file as UTF-8")
 
 
-def opening(path: Path, chars: int = 65536) -> str:
-    """The start of a file, to tell its format by."""
-    with open_text(path) as text:
+def opening(path: str | PathLike[str], chars: int = 65536) -> str:
+    """The start of a text file, to tell its format by."""
+    with open_text(Path(path)) as text:
         return text.read(chars)
 
 

@@ -212,7 +212,7 @@ class Session:
             warnings.warn(f"{finding.message} {finding.remedy}", RuntimeWarning, stacklevel=2)
 
     def _settings(self) -> Settings:
-        options, backend = self._options, describe(self._backend)
+        options, backend = self._options, describe(self._backend) | {"form": self._form}
         if getattr(self._backend, "stream", True) is False:
             backend["stream"] = False
         return Settings(

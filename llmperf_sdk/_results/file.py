@@ -16,6 +16,7 @@ from attrs import frozen
 from llmperf_sdk._errors import ConfigError, LLMPerfError
 from llmperf_sdk._protocols import Finding
 from llmperf_sdk._results.record import Settings
+from llmperf_sdk._results.summary import Summary
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -31,6 +32,8 @@ class Ending:
     stopped_at: float | None = None
     """When sending stopped."""
     findings: tuple[Finding, ...] = ()
+    reported: Summary | None = None
+    """Another tool's own summary, where its file has no records."""
 
 
 @cache

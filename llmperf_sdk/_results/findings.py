@@ -171,7 +171,7 @@ def _lockstep(run: Evidence) -> Finding | None:
 
 
 def _short_window(run: Evidence) -> Finding | None:
-    if run.steady or not run.window or not run.summary.succeeded:
+    if run.steady or run.settings.tool or not run.window or not run.summary.succeeded:
         return None
     return Finding(
         "short_window",
@@ -196,9 +196,10 @@ def _too_few_samples(run: Evidence) -> Finding | None:
 def _output_lengths(run: Evidence) -> Iterator[Finding]:
     # A tokenizer's count of generated text can differ from the model's own, so "length" is taken on trust.
     known = [
-        (record.output_tokens, record.requested_output_tokens, record.output_counted_by == "server", record)
+        (got, record.requested_output_tokens, record.server_output_tokens is not None, record)
         for record in run.ok
-        if record.output_tokens is not None and record.requested_output_tokens
+        if (got := record.server_output_tokens or record.output_tokens) is not None
+        and record.requested_output_tokens
     ]
     short = [
         (got, asked, r.finish_reason)

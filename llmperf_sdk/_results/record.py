@@ -155,6 +155,10 @@ class Settings:
     workload: dict[str, Any] = Factory(dict)
     load: dict[str, Any] = Factory(dict)
     tokenizer: dict[str, Any] | None = None
+    recounted: Literal["text", "model"] | None = None
+    """How prompts were counted, if every count was made again with ``tokenizer``."""
+    tool: str | None = None
+    """The other tool that measured the run."""
     seed: int | None = None
     requests: int | None = None
     duration: float | None = None

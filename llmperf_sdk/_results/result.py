@@ -9,12 +9,15 @@ from typing import Any, Literal
 from attrs import evolve, field, frozen
 
 from llmperf_sdk._errors import check_choice
-from llmperf_sdk._protocols import Finding
+from llmperf_sdk._plan.counting import PromptCounter, check_tokenizer
+from llmperf_sdk._protocols import Finding, Tokenizer
+from llmperf_sdk._protocols.abilities import describe
 from llmperf_sdk._results import file, table
 from llmperf_sdk._results.findings import Evidence, examine
 from llmperf_sdk._results.objective import Objective, as_objective, as_texts
 from llmperf_sdk._results.prices import Prices, check_prices
 from llmperf_sdk._results.record import RequestRecord, ServerSample, Settings
+from llmperf_sdk._results.recount import recounted, without_counts
 from llmperf_sdk._results.summary import Summary, summarize
 from llmperf_sdk._results.window import Window, find_window, stage_window
 
@@ -34,7 +37,9 @@ class Result:
 
     @cached_property
     def summary(self) -> Summary:
-        return summarize(self.records, self.warmup_records, self._window, self.settings)
+        return self._ending.reported or summarize(
+            self.records, self.warmup_records, self._window, self.settings
+        )
 
     def summary_by(self, key: Literal["label", "stage", "turn"]) -> dict[Any, Summary]:
         """A summary for each label, stage or turn. Records that have none are left out.
@@ -73,6 +78,29 @@ class Result:
             check_prices(prices)
             settings = evolve(settings, prices={name: float(price) for name, price in prices.items()})
         return evolve(self, settings=settings)
+
+    def recount(self, tokenizer: Tokenizer, *, count: Literal["text", "model"] = "text") -> "Result":
+        """A new result, measured in this tokenizer's tokens from the kept text. The server's counts are kept.
+
+        ``count="model"`` adds special tokens and the chat template to each prompt.
+        """
+        check_tokenizer(tokenizer)
+        check_choice("count", count, ("text", "model"))
+        count_prompt = PromptCounter(
+            tokenizer, self.settings.backend.get("form", "text"), bare=count == "text"
+        )
+        records, warmups = (
+            tuple(recounted(record, tokenizer, count_prompt) for record in part)
+            for part in (self.records, self.warmup_records)
+        )
+        reported = self._ending.reported
+        return evolve(
+            self,
+            settings=evolve(self.settings, tokenizer=describe(tokenizer), recounted=count),
+            records=records,
+            warmup_records=warmups,
+            ending=evolve(self._ending, reported=reported and without_counts(reported)),
+        )
 
     @cached_property
     def _groups(self) -> dict[str, dict[Any, Summary]]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from attrs import evolve, frozen
+from attrs import Factory, evolve, frozen
 
 from llmperf_sdk._results.distribution import Distribution, distribution
 from llmperf_sdk._results.objective import ERROR_RATE, FROM_DUE, Objective, Outcome, as_objective, meets
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from llmperf_sdk._results.distribution import Values
 
 Records = Sequence[RequestRecord]
+_NO_VALUES = Distribution()
 
 
 @frozen(kw_only=True)
@@ -24,37 +25,37 @@ class Summary:
     """Times are seconds, and what is unknown is None. The docs' metrics page defines each."""
 
     succeeded: int
-    failed: int
-    cancelled: int
-    dropped: int
-    errors: dict[str, int]
+    failed: int = 0
+    cancelled: int = 0
+    dropped: int = 0
+    errors: dict[str, int] = Factory(dict)
     """Failed requests, by kind of error."""
-    error_rate: float | None
+    error_rate: float | None = None
     """The share of requests that did not succeed."""
-    rate_limited: int
-    conformance: dict[str, int]
+    rate_limited: int = 0
+    conformance: dict[str, int] = Factory(dict)
     """Constrained replies, by how they fared: "conforms", "cut", "violates" or "unchecked"."""
-    conforming_share: float | None
+    conforming_share: float | None = None
 
-    ttft: Distribution
-    time_to_answer: Distribution
-    tpot: Distribution
-    latency: Distribution
-    chunk_gap: Distribution
-    send_lag: Distribution
-    ttft_from_due: Distribution
-    latency_from_due: Distribution
-    connect_time: Distribution
-    server_queue_time: Distribution
-    server_prefill_time: Distribution
-    server_decode_time: Distribution
-    server_total_time: Distribution
+    ttft: Distribution = _NO_VALUES
+    time_to_answer: Distribution = _NO_VALUES
+    tpot: Distribution = _NO_VALUES
+    latency: Distribution = _NO_VALUES
+    chunk_gap: Distribution = _NO_VALUES
+    send_lag: Distribution = _NO_VALUES
+    ttft_from_due: Distribution = _NO_VALUES
+    latency_from_due: Distribution = _NO_VALUES
+    connect_time: Distribution = _NO_VALUES
+    server_queue_time: Distribution = _NO_VALUES
+    server_prefill_time: Distribution = _NO_VALUES
+    server_decode_time: Distribution = _NO_VALUES
+    server_total_time: Distribution = _NO_VALUES
 
-    prompt_tokens: Distribution
-    output_tokens: Distribution
-    reasoning_tokens: Distribution
-    cached_tokens: Distribution
-    intended_cached_tokens: Distribution
+    prompt_tokens: Distribution = _NO_VALUES
+    output_tokens: Distribution = _NO_VALUES
+    reasoning_tokens: Distribution = _NO_VALUES
+    cached_tokens: Distribution = _NO_VALUES
+    intended_cached_tokens: Distribution = _NO_VALUES
 
     window: float | None = None
     """The length of the span that the rates below are measured over."""

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 import llmperf_sdk as lp
+from llmperf_sdk import readers, types
 from llmperf_tgi import _snapshot_choices as choices
 from llmperf_tgi._native import REASONS, Details, Token
 
@@ -36,7 +37,7 @@ def read_snapshot(path: Path) -> lp.Result | None:
     if not (_FIRST_KEY.match(opening) and _MARK.search(opening)):
         return None
     try:
-        return _result(msgspec.json.decode(lp.read_text(path, limit=_MAX_CHARS)))
+        return _result(msgspec.json.decode(readers.read_text(path, limit=_MAX_CHARS)))
     except (msgspec.DecodeError, RecursionError) as error:
         raise lp.LLMPerfError(f"{path} starts like a TGI snapshot, but is broken: {error}") from None
 
@@ -53,7 +54,7 @@ def _result(content: Any) -> lp.Result:
     if not replies:
         raise msgspec.ValidationError("it holds no replies")
     records = tuple(_record(index, **reply) for index, reply in enumerate(replies))
-    return lp.Result(settings=lp.Settings(backend=backend), records=records)
+    return readers.imported("tgi", records=records, settings=types.Settings(backend=backend))
 
 
 def _native(reply: _Native) -> dict[str, Any]:
@@ -69,8 +70,8 @@ def _native(reply: _Native) -> dict[str, Any]:
     }
 
 
-def _detail(tokens: list[Token] | None) -> tuple[lp.Token, ...]:
-    return tuple(lp.Token(token.id, token.text, token.logprob, token.special) for token in tokens or ())
+def _detail(tokens: list[Token] | None) -> tuple[types.Token, ...]:
+    return tuple(types.Token(token.id, token.text, token.logprob, token.special) for token in tokens or ())
 
 
 def _record(

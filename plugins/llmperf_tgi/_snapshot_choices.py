@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from attrs import Factory, define
 
-import llmperf_sdk as lp
+from llmperf_sdk import types
 from llmperf_tgi._native import Count
 
 
@@ -59,8 +59,8 @@ class _Reply:
     text: str = ""
     reason: str | None = None
     usage: _Usage = Factory(_Usage)
-    calls: dict[int, lp.ToolCall] = Factory(dict)
-    tokens: list[lp.Token] = Factory(list)
+    calls: dict[int, types.ToolCall] = Factory(dict)
+    tokens: list[types.Token] = Factory(list)
 
     def add(self, choice: _Choice) -> None:
         message = choice.delta or choice.message
@@ -73,14 +73,18 @@ class _Reply:
         for position, call in enumerate(calls if isinstance(calls, list) else [calls]):
             self._add_call(position if call.index is None else call.index, call.function)
         if choice.logprobs:
-            self.tokens += [lp.Token(text=t.token, logprob=t.logprob) for t in choice.logprobs.content or ()]
+            self.tokens += [
+                types.Token(text=t.token, logprob=t.logprob) for t in choice.logprobs.content or ()
+            ]
 
     def _add_call(self, index: int, function: _Function) -> None:
         part = function.parameters if function.arguments is None else function.arguments
         if not isinstance(part, str | None):
             part = msgspec.json.encode(part).decode()
-        before = self.calls.get(index, lp.ToolCall("", ""))
-        self.calls[index] = lp.ToolCall(before.name or function.name or "", before.arguments + (part or ""))
+        before = self.calls.get(index, types.ToolCall("", ""))
+        self.calls[index] = types.ToolCall(
+            before.name or function.name or "", before.arguments + (part or "")
+        )
 
     def fields(self) -> dict[str, Any]:
         return {

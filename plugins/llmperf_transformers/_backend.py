@@ -12,6 +12,7 @@ import anyio.to_thread
 from attrs import frozen
 
 import llmperf_sdk as lp
+from llmperf_sdk import types
 from llmperf_transformers._model import Model
 from llmperf_transformers._worker import Worker
 
@@ -20,7 +21,7 @@ from llmperf_transformers._worker import Worker
 class _Prepared:
     prompt: list[int]
     limit: int
-    detail: list[lp.Token]
+    detail: list[types.Token]
 
 
 class TransformersBackend:

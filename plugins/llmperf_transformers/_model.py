@@ -10,6 +10,7 @@ from typing import Any
 from attrs import frozen
 
 import llmperf_sdk as lp
+from llmperf_sdk import types
 from llmperf_transformers._sampling import Sampler
 from llmperf_transformers._text import TextStream
 
@@ -19,7 +20,7 @@ class Step:
     """One generated token."""
 
     text: str
-    detail: lp.Token | None
+    detail: types.Token | None
     finish_reason: str | None
 
 
@@ -70,9 +71,9 @@ class Model:
             raise lp.ConfigError(f"a prompt needs at least one token, and ids from 0 to {size - 1}")
         return ids
 
-    def detail(self, token: int, logprob: float | None = None) -> lp.Token:
+    def detail(self, token: int, logprob: float | None = None) -> types.Token:
         text = self._tokenizer.decode([token], clean_up_tokenization_spaces=False)
-        return lp.Token(token, text, logprob, token in self._special)
+        return types.Token(token, text, logprob, token in self._special)
 
     def generate(
         self, request: lp.Request, prompt: list[int], limit: int, emit: Callable[[Step], bool]

@@ -4,6 +4,7 @@ import pytest
 from scripted import Listed, Server, sse, stream, whole
 
 import llmperf_sdk as lp
+from llmperf_sdk import types
 from llmperf_sdk.testing import check_backend
 
 PLAIN = lp.Request("p", output_tokens=9)
@@ -122,7 +123,7 @@ def test_thinking_tool_use_and_counts_that_come_in_parts():
         *end("tool_use", input_tokens=4, cache_read_input_tokens=None, output_tokens=9, **details),
     )
     record, _ = exchange(script)
-    assert (record.reasoning, record.tool_calls) == ("hm", (lp.ToolCall("f", '{"x":1}'),))
+    assert (record.reasoning, record.tool_calls) == ("hm", (types.ToolCall("f", '{"x":1}'),))
     assert (record.finish_reason, record.response_id, len(record.chunk_times)) == ("tool_calls", "msg_1", 4)
     assert (record.prompt_tokens, record.cached_tokens) == (124, 100)
     assert (record.output_tokens, record.reasoning_tokens) == (9, 2)

@@ -4,6 +4,7 @@ import pytest
 from scripted import Listed, Server, stream, whole
 
 import llmperf_sdk as lp
+from llmperf_sdk import types
 from llmperf_sdk.testing import check_backend
 
 COUNTS = {"prompt_eval_count": 5, "eval_count": 2}
@@ -113,8 +114,8 @@ def test_thinking_tool_calls_and_token_detail():
         END | {"done_reason": "stop"},
     )
     record, _ = exchange(script, lp.Request("p", token_detail=True))
-    assert (record.reasoning, record.output_detail) == ("hm", (lp.Token(text="hm", logprob=-0.5),))
-    assert record.tool_calls == (lp.ToolCall("f0", '{"x":0}'), lp.ToolCall("f1", '{"x":1}'))
+    assert (record.reasoning, record.output_detail) == ("hm", (types.Token(text="hm", logprob=-0.5),))
+    assert record.tool_calls == (types.ToolCall("f0", '{"x":0}'), types.ToolCall("f1", '{"x":1}'))
     assert (record.finish_reason, record.server_total_time) == ("tool_calls", None)
 
 

@@ -5,6 +5,7 @@ from scripted import DONE, Listed, Server, delta, sse, stream, whole
 from tgi_stand_in import PIECES, TEXT, TOKENS, tgi
 
 import llmperf_sdk as lp
+from llmperf_sdk import types
 from llmperf_sdk.testing import check_backend
 
 ROUTES = pytest.mark.parametrize(
@@ -53,8 +54,8 @@ def test_a_blank_token_joins_the_next_chunk_and_the_end_token_none():
 @pytest.mark.parametrize("streams", [True, False])
 def test_token_detail(streams):
     record = answer(tgi, lp.Request("name", token_detail=True), stream=streams)
-    assert record.output_detail == tuple(lp.Token(**token) for token in TOKENS)
-    assert record.prompt_detail == (() if streams else (lp.Token(1, "<s>"), lp.Token(7, "name", -9.5)))
+    assert record.output_detail == tuple(types.Token(**token) for token in TOKENS)
+    assert record.prompt_detail == (() if streams else (types.Token(1, "<s>"), types.Token(7, "name", -9.5)))
 
 
 @pytest.mark.parametrize("streams", [True, False])

@@ -4,6 +4,7 @@ import pytest
 from tgi_stand_in import PREFILL, TEXT, TOKENS
 
 import llmperf_sdk as lp
+from llmperf_sdk import types
 
 DETAILS = {"finish_reason": "eos_token", "generated_tokens": 8, "prefill": PREFILL, "tokens": TOKENS}
 NATIVE = {"details": DETAILS | {"best_of_sequences": None}, "generated_text": TEXT}
@@ -74,14 +75,14 @@ def test_shapes(load, tmp_path, content, expected):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_token_detail(load, encoding):
     (record,) = load(NATIVE, encoding).records
-    assert record.prompt_detail == tuple(lp.Token(**token) for token in PREFILL)
-    assert record.output_detail == tuple(lp.Token(**token) for token in TOKENS)
+    assert record.prompt_detail == tuple(types.Token(**token) for token in PREFILL)
+    assert record.output_detail == tuple(types.Token(**token) for token in TOKENS)
 
 
 def test_chat_logprobs(load):
     logprobs = {"content": [{"token": "a", "logprob": -1}]}
     (record,) = load(item(choice("stop", message={"content": "a"}, logprobs=logprobs))).records
-    assert record.output_detail == (lp.Token(text="a", logprob=-1),)
+    assert record.output_detail == (types.Token(text="a", logprob=-1),)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,7 @@ def test_chat_logprobs(load):
     ],
 )
 def test_tool_calls(load, content):
-    assert load(content).records[0].tool_calls == (lp.ToolCall("f", '{"a":1}'),)
+    assert load(content).records[0].tool_calls == (types.ToolCall("f", '{"a":1}'),)
 
 
 @pytest.mark.parametrize(

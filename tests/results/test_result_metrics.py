@@ -5,6 +5,7 @@ import pytest
 from fakes import Numbered, Steady, Words, codes, near, play, scripted, virtual_run
 
 import llmperf_sdk as lp
+from llmperf_sdk import types
 
 ONE = lp.Concurrency(1)
 FOUR = " a b c d"
@@ -121,7 +122,7 @@ def test_a_run_of_failures_has_a_summary():
 
 def latency_of(values):
     records = (lp.RequestRecord(index=n, status="ok", latency=value) for n, value in enumerate(values))
-    return lp.Result(settings=lp.Settings(), records=tuple(records)).summary.latency
+    return lp.Result(settings=types.Settings(), records=tuple(records)).summary.latency
 
 
 def test_statistics_match_numpy():

@@ -5,6 +5,7 @@ import pytest
 from command_line import llmperf
 
 import llmperf_sdk as lp
+from llmperf_sdk import types
 from llmperf_sdk.testing import assert_consistent
 
 TOKENS = [(5, " the", -0.5), (9, " sea", -2.0), (2, ".", -0.0001)]
@@ -75,7 +76,7 @@ def test_a_snapshot_catches_a_server_that_changed_but_agrees_with_itself(tmp_pat
     with pytest.raises(AssertionError, match="no snapshot"):
         assert_consistent(Batched(), "hello", snapshot=path)
     assert_consistent(Batched(), "hello", snapshot=path, update=True)
-    assert lp.load_result(path).records[0].output_detail[1] == lp.Token(9, " sea", -2.0)
+    assert lp.load_result(path).records[0].output_detail[1] == types.Token(9, " sea", -2.0)
     assert_consistent(Batched(), "hello", snapshot=path, concurrency=2)
     assert_consistent(Batched(other, alone=other), "hello")
     with pytest.raises(AssertionError, match=r"token at 1.*sea.*sky"):

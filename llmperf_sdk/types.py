@@ -1,0 +1,23 @@
+"""The parts of results and the outcomes of studies, for annotations and for plugins that build them."""
+
+from llmperf_sdk._protocols.reply import Token
+from llmperf_sdk._results.objective import Outcome
+from llmperf_sdk._results.record import ServerSample, Settings, ToolCall
+from llmperf_sdk._studies.capacity import Capacity, Trial
+from llmperf_sdk._studies.cells import Cell, Sweep
+from llmperf_sdk._studies.consistency import Consistency
+from llmperf_sdk._studies.constraint_cost import ConstraintCost
+
+__all__ = [
+    "Capacity",
+    "Cell",
+    "Consistency",
+    "ConstraintCost",
+    "Outcome",
+    "ServerSample",
+    "Settings",
+    "Sweep",
+    "Token",
+    "ToolCall",
+    "Trial",
+]
