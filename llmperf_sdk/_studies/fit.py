@@ -44,6 +44,8 @@ def fit_runtime(
         return _fit_helm(times, denoise) if method == "helm" else _fit_interpolated(times)
 
     model, predicted = fit(times), dict(_held_out(times, fit))
+    if model.per_output_token < 0:
+        raise ConfigError("longer outputs took less time here; measure more requests, or longer outputs")
     ratios = [
         seconds / guess
         for size, guess in predicted.items()
@@ -78,13 +80,14 @@ def _triples(cells: Iterable[Cell] | Iterable[tuple[int, int, float]]) -> Iterat
         for record in cell.result.records if cell.result else ():
             # A tokenizer's count of generated text can be off, so there the finish reason decides.
             trusted = record.output_counted_by != "server" and record.finish_reason == "length"
-            if record.latency and (trusted or record.output_tokens == cell.output_tokens):
+            whole = trusted or record.output_tokens == cell.output_tokens
+            if whole and record.status == "ok" and record.latency:
                 yield cell.prompt_tokens, cell.output_tokens, record.latency
 
 
 def _checked(triple: object) -> tuple[int, int, float]:
     values = list(triple) if isinstance(triple, Iterable) else []
-    if len(values) != 3 or not all(isinstance(value, Real) for value in values):
+    if len(values) != 3 or not all(isinstance(v, Real) and not isinstance(v, bool) for v in values):
         raise ConfigError(f"{triple!r:.80} is not a triple of prompt_tokens, output_tokens and seconds")
     for name, value in zip(("prompt_tokens", "output_tokens"), values, strict=False):
         check_count(name, int(value) if isinstance(value, Integral) or float(value).is_integer() else value)
