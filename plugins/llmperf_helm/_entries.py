@@ -1,0 +1,94 @@
+"""Reads which runs to make: a run_entries.conf, or a list with a name on each line."""
+
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from os import PathLike
+from typing import Any
+
+import llmperf_sdk as lp
+from llmperf_helm._names import SCENARIO, parse
+from llmperf_sdk import readers
+
+_MAX_CHARS = 16 * 2**20
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|(?:#|//).*')
+_LISTED = re.compile(r"\w+(:\w+=.*)?")
+
+Entry = tuple[str, int | None]
+
+
+def read_entries(path: str | PathLike[str], *, priority: int | None = None) -> list[str]:
+    """The descriptions or names of this scenario in a file. Other scenarios are skipped.
+
+    ``priority`` leaves out the entries with a higher number, as HELM's option does.
+    """
+    if priority is not None and type(priority) is not int:
+        raise lp.ConfigError(f"priority must be a whole number, not {priority!r}")
+    text = readers.read_text(path, limit=_MAX_CHARS)
+    is_conf = "{" in _STRING_OR_COMMENT.sub("", text)
+    try:
+        entries = [entry for entry in (_of_conf if is_conf else _of_list)(text) if _is_ours(entry[0])]
+    except lp.ConfigError as error:
+        raise lp.ConfigError(f"{path}: {error}") from None
+    kept = [description for description, rank in entries if priority is None or (rank or 0) <= priority]
+    if not kept:
+        raise lp.ConfigError(f"{path} has no {SCENARIO} entry" + f" of priority {priority}" * bool(entries))
+    return kept
+
+
+def _is_ours(description: str) -> bool:
+    # A slip of the keyboard is an error, and not another scenario.
+    if SequenceMatcher(None, description.partition(":")[0].lower(), SCENARIO).ratio() < 0.9:
+        return False
+    parse(description)
+    return True
+
+
+def _of_list(text: str) -> Iterator[Entry]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if name := re.sub(r"(^|\s)#.*", "", line).strip():
+            if not _LISTED.fullmatch(name):
+                raise lp.ConfigError(f"line {number}: {name!r:.80} is not a run name")
+            yield name, None
+
+
+def _of_conf(text: str) -> list[Entry]:
+    tree = _hocon(text)
+    if "entries" in tree:
+        if not isinstance(listed := tree["entries"], list):
+            raise lp.ConfigError("entries must be a list, in square brackets")
+    else:  # the older form, whose keys the parser leaves in their quotes
+        listed = [{**v, "description": k.strip('"')} if isinstance(v, dict) else k for k, v in tree.items()]
+    entries = list(map(_entry, listed))
+    # HOCON merges what has the same key or lacks a comma, which would lose runs without a word.
+    written = {string[1:-1].strip() for string in _STRING_OR_COMMENT.findall(text)}
+    for lost in sorted(written - {description for description, _ in entries}):
+        if lost.startswith(f"{SCENARIO}:") and "\\" not in lost:
+            raise lp.ConfigError(f"{lost!r} is in no entry; is a comma missing, or entries there twice?")
+    return entries
+
+
+def _hocon(text: str) -> dict[str, Any]:
+    from pyhocon import ConfigException, ConfigFactory  # type: ignore[import-untyped]
+    from pyparsing import ParseBaseException
+
+    # The parser would fetch URLs for the one, and read the environment for the other.
+    if found := re.search(r"(?i)\binclude\b|\$\{", _STRING_OR_COMMENT.sub("", text)):
+        raise lp.ConfigError(f"{found[0]!r} is not supported; write the entries out in this file")
+    try:
+        tree = ConfigFactory.parse_string(text)
+    except (ParseBaseException, ConfigException, RecursionError, ValueError) as error:
+        raise lp.ConfigError(f"this is not HOCON: {error!s:.300}") from None
+    return dict(tree.items()) if isinstance(tree, dict) else {"entries": tree}
+
+
+def _entry(entry: object) -> Entry:
+    fields = dict(entry.items()) if isinstance(entry, dict) else {}
+    description, rank = fields.get("description"), fields.get("priority")
+    if not isinstance(description, str):
+        raise lp.ConfigError(f'{fields or entry!r:.200} is not like {{description: "...", priority: 1}}')
+    if description.startswith(SCENARIO) and (stray := fields.keys() - {"description", "priority", "groups"}):
+        raise lp.ConfigError(f"{description!r} has the unknown field {min(stray)!r}")
+    if rank is not None and not re.fullmatch(r"[0-9]{1,9}(\.0)?", str(rank)):
+        raise lp.ConfigError(f"the priority of {description!r} must be a whole number, not {rank!r}")
+    return description.strip(), None if rank is None else int(float(rank))

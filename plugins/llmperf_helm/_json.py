@@ -1,0 +1,28 @@
+"""Reads HELM's JSON. Python wrote it, so it may hold NaN and Infinity, which msgspec's decoder refuses."""
+
+import json
+from os import PathLike
+from typing import Any, TypeVar
+
+import msgspec
+
+import llmperf_sdk as lp
+from llmperf_sdk import readers
+
+T = TypeVar("T")
+
+
+def read_json(path: str | PathLike[str], shape: type[T]) -> T:
+    text = readers.read_text(path)
+    try:
+        return msgspec.convert(json.loads(text, object_pairs_hook=_once_each), shape)
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+        raise lp.ConfigError(f"{path} is not as HELM writes it: {error}") from None
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value and value == value:  # NaN differs from itself
+            raise ValueError(f"the key {key!r} has two values")
+    return found
