@@ -1,0 +1,71 @@
+"""Finds the events of an HTTP reply in the reads that another tool kept."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+DONE = "[DONE]"
+_LINE_END = re.compile(r"\r\n|\r|\n")
+_STREAM = re.compile(r"\s*(data|event|id|retry|error)?:")
+
+
+class Event(NamedTuple):
+    at: float
+    value: Any
+    """Decoded JSON, ``DONE``, or else the text as it came."""
+    cut: bool = False
+
+
+def decoded(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text.strip()
+
+
+def is_stream(reads: Sequence[tuple[float, str]]) -> bool:
+    return bool(_STREAM.match("".join(text for _, text in reads)))
+
+
+def whole_body(reads: Sequence[tuple[float, str]]) -> Iterator[Event]:
+    if body := "".join(text for _, text in reads).strip():
+        value = decoded(body)
+        yield Event(reads[-1][0], value, cut=isinstance(value, str) and body.startswith(("{", "[")))
+
+
+def stream_events(reads: Sequence[tuple[float, str]]) -> Iterator[Event]:
+    """A read may hold several events, or part of one. Each has the time of the read that completed it."""
+    data = ""
+    for at, line in _lines(reads):
+        name, _, text = line.partition(":")
+        if name == "error":  # as llama.cpp's server once sent them
+            yield Event(at, {"error": decoded(text)})
+        elif name == "data":
+            data += f"{text}\n"
+            if _is_whole(value := decoded(data)):
+                yield Event(at, value)
+                data = ""
+        elif line.startswith("{"):  # an error may break into the stream with no field name
+            yield Event(at, decoded(line))
+        elif not line and data.strip():
+            yield Event(at, data.strip())
+            data = ""
+    if data.strip():
+        yield Event(reads[-1][0], data.strip(), cut=True)
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, dict) or value == DONE
+
+
+def _lines(reads: Sequence[tuple[float, str]]) -> Iterator[tuple[float, str]]:
+    rest = ""
+    for at, text in reads:
+        *lines, rest = _LINE_END.split(rest + text)
+        # Some versions of perf_analyzer drop the line end of a read.
+        if rest.startswith("data:") and rest.endswith(("}", DONE)) and _is_whole(decoded(rest[5:])):
+            lines, rest = [*lines, rest], ""
+        yield from ((at, line) for line in lines)
+    if rest:
+        yield reads[-1][0], rest
