@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from llmperf_peers._files import mended
+
 DONE = "[DONE]"
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _STREAM = re.compile(r"\s*(data|event|id|retry|error)?:")
@@ -19,7 +21,7 @@ class Event(NamedTuple):
 
 def decoded(text: str) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(mended(text))
     except ValueError:
         return text.strip()
 

@@ -44,6 +44,8 @@ def totals(
     """Counts, and rates over the whole run. ``prompt`` and ``output`` are the successes' tokens in all."""
     if failed < 0:
         raise ValueError("it has more successes than requests")
+    if window and window < 1e-6:
+        raise ValueError(f"its run lasts only {window:.1g} s")
     fields: dict[str, Any] = {"succeeded": succeeded, "failed": failed}
     if succeeded + failed:
         fields["error_rate"] = failed / (succeeded + failed)

@@ -25,6 +25,8 @@ Forms = Mapping[tuple[str, ...], Callable[[Iterator[Any]], list[lp.Result]]]
 """From the keys that mark a form, all found near the file's start, to what reads the file's JSON values."""
 
 _T = TypeVar("_T")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_ESCAPES = re.compile(r"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)")
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
@@ -38,7 +40,7 @@ def read(path: Path, tool: str, forms: Forms) -> list[lp.Result] | None:
     if path.stat().st_size > MAX_BYTES:
         raise lp.LLMPerfError(f"{path} is over the limit of {MAX_BYTES // 2**30} GiB for a result of {tool}")
     try:
-        if runs := parse(_values(readers.read_text(path, limit=MAX_BYTES))):
+        if runs := parse(_values(mended(readers.read_text(path, limit=MAX_BYTES)))):
             return runs
         cause = "it holds no measured requests"
     except lp.LLMPerfError:
@@ -48,7 +50,7 @@ def read(path: Path, tool: str, forms: Forms) -> list[lp.Result] | None:
         cause = f"it is {state} at line {error.lineno}, column {error.colno} ({error.msg})"
     except RecursionError:
         cause = "its JSON is nested too deeply"
-    except (ValueError, msgspec.ValidationError) as error:
+    except (ValueError, ArithmeticError, msgspec.ValidationError) as error:
         cause = str(error)
     raise lp.LLMPerfError(f"{path} looks like a result of {tool}, but cannot be read: {cause}")
 
@@ -61,6 +63,13 @@ def each(parse: Parser) -> Callable[[Iterator[Any]], list[lp.Result]]:
 def shaped(value: Any, shape: type[_T]) -> _T:
     # Not strict, since Ray's llmperf and vLLM write some numbers as strings.
     return msgspec.convert(value, shape, strict=False)
+
+
+def mended(text: str) -> str:
+    """JSON can spell half of a character, which no tokenizer takes and no file of ours can hold."""
+    if not _SURROGATE.search(text):
+        return text
+    return _ESCAPES.sub(lambda escape: r"\ufffd" if escape[1] else escape[0], text)
 
 
 def _has(opening: str, keys: tuple[str, ...]) -> bool:

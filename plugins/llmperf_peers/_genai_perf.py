@@ -9,7 +9,7 @@ import llmperf_sdk as lp
 from llmperf_peers import _events, _genai_perf_summary
 from llmperf_peers._bodies import Body, common, single
 from llmperf_peers._figures import other_definition
-from llmperf_peers._files import Amount, Count, Forms, Nanoseconds, each, shaped
+from llmperf_peers._files import Amount, Count, Forms, Nanoseconds, each, mended, shaped
 from llmperf_peers._records import failure, iso, result
 from llmperf_peers._replies import check_understood, measure
 
@@ -122,7 +122,7 @@ def _kind(requests: list[_Request]) -> str:
 def _http(request: _Request) -> tuple[_Fields, _Fields]:
     payload = request.request_inputs.payload
     try:
-        body = shaped(json.loads(payload or "{}"), Body)
+        body = shaped(json.loads(mended(payload or "{}")), Body)
     except ValueError as error:
         raise ValueError(f"the payload of a request is damaged: {error}") from None
     reads = [(at, text or "") for at, text in zip(request.times, request.outputs("response"), strict=True)]

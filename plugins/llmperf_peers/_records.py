@@ -13,6 +13,7 @@ from llmperf_sdk import readers, types
 
 _URL = re.compile(r"""(\bhttps?://)(?:[^\s/'"]*@)?([^\s?#'"]*)[^\s'"]*""")
 _MAX_ERROR_CHARS = 500
+_MAX_DAYS = 30
 _KINDS = {
     "timeout": re.compile("timeout|timed out", re.IGNORECASE),
     "truncated": re.compile("ClientPayloadError|incomplete chunked read"),
@@ -70,7 +71,7 @@ def iso(epoch: float | None) -> str | None:
 def result(
     tool: str, records: Sequence[dict[str, Any]], findings: Iterable[lp.Finding] = (), **settings: Any
 ) -> lp.Result:
-    """Numbers the records in the order of sending, and counts their times from the first one's."""
+    """Numbers the records in the order of sending, and counts their times from the first one's start."""
     if not records:
         raise ValueError("a run in it holds no requests")
     made = [lp.RequestRecord(index=index, **fields) for index, fields in enumerate(records)]
@@ -80,6 +81,8 @@ def result(
             raise ValueError(f"the times of request {record.index + 1} run backwards")
     made.sort(key=lambda record: record.due_at or record.sent_at or 0.0)
     origin = min((at for r in made for at in (r.due_at, r.sent_at) if at is not None), default=0.0)
+    if max((r.ended_at or origin) - origin for r in made) > _MAX_DAYS * 86400:
+        raise ValueError(f"a run in it lasts over {_MAX_DAYS} days, so one of its times must be wrong")
 
     def placed(index: int, record: lp.RequestRecord) -> lp.RequestRecord:
         moments = known(due_at=record.due_at, sent_at=record.sent_at, ended_at=record.ended_at)

@@ -54,6 +54,8 @@ def test_deep_nesting(tmp_path, form):
         (files.vllm_detailed(completed=3), "hold 2 successes"),
         (files.vllm_detailed(ttfts=[0.1, 0, float("nan")]), r"ttfts\[2\]"),
         (files.vllm_summary(mean_ttft_ms="1,5"), "mean_ttft_ms"),
+        (files.vllm_detailed(start_times=[1.0, 1.7e9, 1.7e9]), "over 30 days"),
+        (files.vllm_summary(duration=1e-300), "lasts only"),
         (files.vllm_summary(completed=9), "more successes than requests"),
         (files.aiperf_summary() | {"request_latency": files.stats(1, "min")}, "'min' is not a known unit"),
         (files.aiperf_record(request_start_ns="soon"), "record 1: .*request_start_ns"),
@@ -67,6 +69,13 @@ def test_deep_nesting(tmp_path, form):
 def test_damaged(opened, value, cause):
     with pytest.raises(lp.LLMPerfError, match=f"cannot be read: .*{cause}"):
         opened(value)
+
+
+def test_half_a_character_is_replaced(opened):
+    text = "\ud83d \U0001f600 \\ud83d"
+    streamed = files.genai_export(files.genai_request({1: files.delta(text, "stop")}))
+    for value in streamed, files.vllm_detailed(generated_texts=[text, "", ""]):
+        assert opened(value).records[0].text == "\ufffd \U0001f600 \\ud83d"
 
 
 def test_not_json(tmp_path):

@@ -39,8 +39,8 @@ def test_genai_perf_matches_its_summary_under_the_same_tokenizer(shared, from_hu
         summary = result.summary
         assert (summary.succeeded, summary.failed, result.settings.load) == (12, 0, {"concurrency": streams})
         assert_matches(summary, theirs, NVIDIA)
-        assert summary.output_tokens_per_second == approx(theirs["output_token_throughput"]["avg"], rel=1e-3)
-        assert summary.requests_per_second == approx(theirs["request_throughput"]["avg"], rel=1e-3)
+        assert summary.output_tokens_per_second == approx(theirs["output_token_throughput"]["avg"], rel=1e-5)
+        assert summary.requests_per_second == approx(theirs["request_throughput"]["avg"], rel=1e-5)
 
 
 @pytest.mark.parametrize("streams", [1, 2])
