@@ -60,6 +60,9 @@ class _Packet(msgspec.Struct):
     name: str
     value: str | None = None
 
+    def line(self) -> str:
+        return f"{self.name.removesuffix('comment')}:{self.value or ''}\n"
+
 
 class _Response(msgspec.Struct):
     perf_ns: Nanoseconds
@@ -168,7 +171,7 @@ def _raw(line: _Line) -> tuple[_Fields, _Fields]:
     streamed = any(response.packets is not None for response in line.responses)
     reads = []
     for response in line.responses:
-        event = "".join(f"{p.name}:{p.value or ''}\n" for p in response.packets or ())
+        event = "".join(packet.line() for packet in response.packets or ())
         reads.append(
             ((response.perf_ns - line.start_perf_ns) / 1e9, f"{event}\n" if streamed else response.text or "")
         )

@@ -38,7 +38,7 @@ def whole_body(reads: Sequence[tuple[float, str]]) -> Iterator[Event]:
 
 def stream_events(reads: Sequence[tuple[float, str]]) -> Iterator[Event]:
     """A read may hold several events, or part of one. Each has the time of the read that completed it."""
-    data = ""
+    data, kind = "", ""
     for at, line in _lines(reads):
         name, _, text = line.partition(":")
         if name == "error":  # as llama.cpp's server once sent them
@@ -46,13 +46,16 @@ def stream_events(reads: Sequence[tuple[float, str]]) -> Iterator[Event]:
         elif name == "data":
             data += f"{text}\n"
             if _is_whole(value := decoded(data)):
-                yield Event(at, value)
+                yield Event(at, {"error": value} if kind == "error" and "error" not in value else value)
                 data = ""
-        elif line.startswith("{"):  # an error may break into the stream with no field name
-            yield Event(at, decoded(line))
-        elif not line and data.strip():
-            yield Event(at, data.strip())
+        elif name == "event":
+            kind = text.strip()
+        elif not line.strip():
+            if data.strip():
+                yield Event(at, {"error": data.strip()} if kind == "error" else data.strip())
             data = ""
+        elif name not in ("", "id", "retry"):  # a bare error, or damage that may have swallowed an event
+            yield Event(at, decoded(line))
     if data.strip():
         yield Event(reads[-1][0], data.strip(), cut=True)
 
@@ -64,6 +67,8 @@ def _is_whole(value: Any) -> bool:
 def _lines(reads: Sequence[tuple[float, str]]) -> Iterator[tuple[float, str]]:
     rest = ""
     for at, text in reads:
+        if rest.startswith(":") and text.startswith("data:"):
+            rest = ""
         *lines, rest = _LINE_END.split(rest + text)
         # Some versions of perf_analyzer drop the line end of a read.
         if rest.startswith("data:") and rest.endswith(("}", DONE)) and _is_whole(decoded(rest[5:])):

@@ -19,10 +19,11 @@ Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 Epoch = Annotated[float, msgspec.Meta(ge=0, le=1e10)]
 Nanoseconds = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
-Parser = Callable[[Any], list[lp.Result]]
-"""Takes one of a file's JSON values, and raises ValueError for a damaged one."""
 Forms = Mapping[tuple[str, ...], Callable[[Iterator[Any]], list[lp.Result]]]
-"""From the keys that mark a form, all found near the file's start, to what reads the file's JSON values."""
+"""From the keys that mark a form, all found near the file's start, to what reads its JSON values.
+
+That raises ValueError for a damaged file.
+"""
 
 _T = TypeVar("_T")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -55,7 +56,7 @@ def read(path: Path, tool: str, forms: Forms) -> list[lp.Result] | None:
     raise lp.LLMPerfError(f"{path} looks like a result of {tool}, but cannot be read: {cause}")
 
 
-def each(parse: Parser) -> Callable[[Iterator[Any]], list[lp.Result]]:
+def each(parse: Callable[[Any], list[lp.Result]]) -> Callable[[Iterator[Any]], list[lp.Result]]:
     """For a form in which each JSON value stands alone, as it does in files that were appended to."""
     return lambda values: [run for value in values for run in parse(value)]
 

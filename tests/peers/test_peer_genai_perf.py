@@ -59,7 +59,7 @@ def test_an_event_split_anywhere_has_the_time_of_its_last_part(opened, line_end)
 
 
 def test_reads_without_line_ends(record_of):
-    record = record_of({at: read.strip() for at, read in STREAM.items()})
+    record = record_of({at: read.strip() for at, read in sorted((STREAM | {90: ": ping"}).items())})
     assert (record.status, record.text, record.latency) == ("ok", "a b c", approx(0.16))
 
 
@@ -105,6 +105,8 @@ def test_reasoning_and_tool_calls_are_output(record_of):
         ({1: delta("a"), 2: delta("b")}, "truncated", "no finish reason"),
         ({1: delta("a"), 2: delta("b")[:30]}, "truncated", "inside its JSON"),
         ({1: delta("a"), 2: "data: {oops\n\n", 3: DONE}, "protocol", "oops"),
+        ({1: delta("a") + "junk", 2: delta("b"), 3: DONE}, "protocol", "junk"),
+        ({1: delta("a"), 2: "event: error\n" + sse({"message": "lost"}), 3: DONE}, "server", "lost"),
         ({1: delta(7), 2: DONE}, "protocol", "malformed"),
         ({1: "<html>Bad Gateway</html>"}, "protocol", "Bad Gateway"),
         ({}, None, "no reply"),

@@ -54,7 +54,9 @@ def test_aiperf_phases_are_runs(opened):
 
 def test_aiperf_raw(opened):
     cut, refused = files.aiperf_raw({100: files.delta("a")}), files.aiperf_raw({}, status=503)
-    good, *bad = opened(files.aiperf_raw(STREAM), cut, refused).recount(Words()).records
+    whole = files.aiperf_raw(STREAM)
+    whole["responses"][0]["packets"].insert(0, {"name": "comment", "value": "ping"})
+    good, *bad = opened(whole, cut, refused).recount(Words()).records
     assert (good.ttft, good.latency, good.tpot, good.prompt_tokens) == approx((0.1, 0.16, 0.03, 3))
     assert [(record.error_kind, record.http_status) for record in bad] == [("truncated", None), ("http", 503)]
 
