@@ -10,11 +10,11 @@ from llmperf_sdk._errors import ConfigError, check_amount, check_count
 from llmperf_sdk._protocols.constraint import Constraint
 
 Message = Mapping[str, Any]
-_COUNTS = (("output_tokens", 1), ("prompt_tokens", 0), ("intended_cached_tokens", 0), ("top_k", -1))
+_NO_WAIT = 0.0
 
 
 def _stops(stop: str | Iterable[str] | None) -> tuple[str, ...]:
-    return (stop,) if isinstance(stop, str) else tuple(stop or ())
+    return (stop,) if isinstance(stop, str) else tuple(stop) if stop else ()
 
 
 @frozen
@@ -49,7 +49,7 @@ class Request:
     follow_ups: Sequence["Request"] = field(default=(), kw_only=True)
     """Later turns of a conversation. Each holds only what is new, and is sent after all that came before
     it, the model's real replies included."""
-    think_time: float = field(default=0.0, kw_only=True)
+    think_time: float = field(default=_NO_WAIT, kw_only=True)
     """For a later turn: seconds to wait after the reply before it."""
 
     def __attrs_post_init__(self) -> None:
@@ -60,22 +60,36 @@ class Request:
                 raise ConfigError('messages must be a list of objects, each with a "role"')
         elif not isinstance(self.prompt, str) and not _is_token_ids(self.prompt):
             raise ConfigError(f"a prompt must be text or a list of token ids, not {self.prompt!r:.60}")
-        for name, minimum in _COUNTS:
-            if (count := getattr(self, name)) is not None:
-                check_count(name, count, minimum)
-        for name in ("temperature", "top_p", "at", "think_time"):
-            if (amount := getattr(self, name)) is not None:
-                check_amount(name, amount, zero=True)
-        if not isinstance(self.constraint, Constraint | None):
+        self._check_numbers()
+        if self.constraint is not None and not isinstance(self.constraint, Constraint):
             raise ConfigError(f"constraint must be a Constraint, not {type(self.constraint).__name__}")
-        if not isinstance(self.label, str | None):
+        if self.label is not None and not isinstance(self.label, str):
             raise ConfigError(f"a label must be text, not {self.label!r}")
         if self.follow_ups and not all(isinstance(t, Request) and not t.follow_ups for t in self.follow_ups):
             raise ConfigError("follow_ups must be a list of requests that have none of their own")
         if self.stop and not all(isinstance(stop, str) and stop for stop in self.stop):
             raise ConfigError(f"stop sequences must be non-empty text, not {self.stop!r}")
-        if not isinstance(self.extra_body, Mapping | None):
+        if self.extra_body is not None and not isinstance(self.extra_body, Mapping):
             raise ConfigError(f"extra_body must be a mapping, not {type(self.extra_body).__name__}")
+
+    def _check_numbers(self) -> None:
+        """Spelled out, since a run may make ten thousand requests a second."""
+        if self.output_tokens is not None:
+            check_count("output_tokens", self.output_tokens)
+        if self.prompt_tokens is not None:
+            check_count("prompt_tokens", self.prompt_tokens, 0)
+        if self.intended_cached_tokens is not None:
+            check_count("intended_cached_tokens", self.intended_cached_tokens, 0)
+        if self.top_k is not None:
+            check_count("top_k", self.top_k, -1)
+        if self.temperature is not None:
+            check_amount("temperature", self.temperature, zero=True)
+        if self.top_p is not None:
+            check_amount("top_p", self.top_p, zero=True)
+        if self.at is not None:
+            check_amount("at", self.at, zero=True)
+        if self.think_time is not _NO_WAIT and self.think_time is not None:
+            check_amount("think_time", self.think_time, zero=True)
 
 
 def _is_token_ids(prompt: object) -> bool:
