@@ -1,13 +1,16 @@
-"""Wraps transformers' AutoTokenizer, which is imported on first use."""
+"""Wraps transformers' AutoTokenizer, which is imported only when it is needed."""
 
 import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import llmperf_sdk as lp
+from llmperf_huggingface import _snapshot
+from llmperf_huggingface._template import render
 
 _FINGERPRINTED = "The 12345 quick brown foxes can't jump;  naïve 東京 🙂\n\tdef f(x): return x**2"
 
@@ -25,15 +28,16 @@ class HuggingFaceTokenizer:
             raise lp.ConfigError(f"trust_remote_code must be True or False, not {trust_remote_code!r}")
         self.name = name
         self._revision = revision
-        self._tokenizer = _load(name, revision, trust_remote_code)
-        self._fast = getattr(self._tokenizer, "backend_tokenizer", None)
-        if self._fast is not None:  # a saved limit would cap every count
-            self._fast.no_truncation()
-            self._fast.no_padding()
-        self.vocab_size = len(self._tokenizer)
-        added = self._tokenizer.added_tokens_decoder.values()
-        self.special_tokens = {*self._tokenizer.all_special_tokens, *(t.content for t in added if t.special)}
-        self.special_ids = set(self._tokenizer.all_special_ids)
+        self._trust_remote_code = trust_remote_code
+        on_hub = not trust_remote_code and not _is_path(name)
+        place = _snapshot.locate(name, revision) if on_hub else None
+        self._commit = place.downloads.name if place else revision
+        kept = _snapshot.load(place.path) if place else None
+        self._from_snapshot = kept is not None
+        self._fast, self._facts = kept or self._build(place)
+        self.vocab_size = self._facts.vocab_size
+        self.special_tokens = self._facts.special_tokens
+        self.special_ids = self._facts.special_ids
         if not self.encode(_FINGERPRINTED) or self.vocab_size <= len(self.special_tokens) + 1:
             raise lp.ConfigError(f"{name} has no vocabulary; it needs tokenizer.json or the vocabulary files")
 
@@ -44,19 +48,14 @@ class HuggingFaceTokenizer:
         return self._encode(text, special=True)
 
     def encode_chat(self, messages: Sequence[Mapping[str, Any]]) -> Sequence[int] | None:
-        if not self._tokenizer.chat_template:
+        if not (template := self._facts.chat_template):
             return None
-        try:
-            text = self._tokenizer.apply_chat_template(
-                list(messages), add_generation_prompt=True, tokenize=False
-            )
-        except Exception as error:
-            raise lp.ConfigError(
-                f"the chat template of {self.name} refuses these messages: {error}"
-            ) from error
-        return self.encode(text)  # the template writes its own special tokens
+        text = render(template, messages, self._facts.template_names) if self._from_snapshot else None
+        return self.encode(text or self._render(messages))  # the template writes its own special tokens
 
     def decode(self, ids: Sequence[int]) -> str:
+        if self._from_snapshot:
+            return str(self._fast.decode(list(ids), skip_special_tokens=False))
         return str(self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
 
     def describe(self) -> dict[str, object]:
@@ -64,6 +63,29 @@ class HuggingFaceTokenizer:
 
     def __repr__(self) -> str:
         return f"<tokenizer {self.name}>"
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return _load(self.name, self._commit, self._trust_remote_code)
+
+    def _build(self, place: _snapshot.Place | None) -> tuple[Any, _snapshot.Facts]:
+        fast = getattr(self._tokenizer, "backend_tokenizer", None)
+        if fast is not None:  # a saved limit would cap every count
+            fast.no_truncation()
+            fast.no_padding()
+        facts = _snapshot.facts_of(self._tokenizer)
+        if place:
+            _snapshot.save(place, self._tokenizer, facts)
+        return fast, facts
+
+    def _render(self, messages: Sequence[Mapping[str, Any]]) -> str:
+        apply = self._tokenizer.apply_chat_template
+        try:
+            return str(apply(list(messages), add_generation_prompt=True, tokenize=False))
+        except Exception as error:
+            raise lp.ConfigError(
+                f"the chat template of {self.name} refuses these messages: {error}"
+            ) from error
 
     def _encode(self, text: str, *, special: bool) -> list[int]:
         if self._fast is None:
@@ -74,21 +96,24 @@ class HuggingFaceTokenizer:
 
     @cached_property
     def _identity(self) -> dict[str, str]:
-        import transformers
-
         # A name can come to mean other files, and the same files can have many names.
-        behaviour = self.vocab_size, list(self.encode_prompt(_FINGERPRINTED)), self._tokenizer.chat_template
+        behaviour = self.vocab_size, list(self.encode_prompt(_FINGERPRINTED)), self._facts.chat_template
         fingerprint = hashlib.sha256(repr(behaviour).encode()).hexdigest()[:16]
-        return {"fingerprint": fingerprint, "library": f"transformers {transformers.__version__}"}
+        return {"fingerprint": fingerprint, "library": f"transformers {metadata.version('transformers')}"}
 
 
 def _not_about_torch(record: logging.LogRecord) -> bool:
     return "PyTorch" not in record.getMessage()
 
 
+def _is_path(name: str) -> bool:
+    path = Path(name).expanduser()
+    return path.exists() or name.startswith((".", "~")) or path.is_absolute() or name.count("/") > 1
+
+
 def _load(name: str, revision: str | None, trust_remote_code: bool) -> Any:
     path = Path(name).expanduser()
-    if not path.exists() and (name.startswith((".", "~")) or path.is_absolute() or name.count("/") > 1):
+    if not path.exists() and _is_path(name):
         raise lp.ConfigError(f"cannot load the tokenizer {name}: there is no such folder or file")
     logger = logging.getLogger("transformers")
     logger.addFilter(_not_about_torch)
