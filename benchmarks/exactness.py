@@ -26,6 +26,8 @@ HUB = {
     "tiktoken": "openai-community/gpt2",
 }
 BATCH = 20
+# The first composed prompts are always counted, so only a longer run puts the sums to the test.
+PROSE_BATCH = 100
 
 
 def load(kind: str, folder: Path):
@@ -60,15 +62,16 @@ def exactness(tokenizer, judge, prompts: int, corpus: Path) -> tuple[int, int, i
         }
         court = _Court(judge, PromptCase(tokens=tokens, form=form, **options))
         text = random.choice(["prose", "random", corpus])
+        batch = PROSE_BATCH if text == "prose" else BATCH
         workload = lp.Synthetic(tokenizer, prompt_tokens=tokens, output_tokens=1, text=text, **options)
         try:
             requests = workload.requests(lp.Context(form=form, count_on_server=court.length))
-            exact += sum(court.length(request) == tokens for request in list(islice(requests, BATCH)))
+            exact += sum(court.length(request) == tokens for request in list(islice(requests, batch)))
         except lp.ConfigError:
             if court.may_refuse():
                 refused += 1
                 continue
-        asked += BATCH
+        asked += batch
     return exact, asked, refused
 
 

@@ -14,7 +14,8 @@ COUNTS = ("model", "text", "server")
 
 
 def check_tokenizer(tokenizer: object) -> None:
-    if not isinstance(tokenizer, Tokenizer):
+    # Asking the protocol takes longer than making a short prompt.
+    if not (hasattr(tokenizer, "name") and all(getattr(tokenizer, f, None) for f in ("encode", "decode"))):
         raise ConfigError(
             f"a tokenizer needs name, encode and decode, and {tokenizer!r:.60} lacks one; "
             "get_tokenizer loads one by its name or folder"

@@ -1,4 +1,4 @@
-"""Composes text of an exact length in tokens."""
+"""Searches for text of an exact length in tokens, counting each attempt."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -11,7 +11,6 @@ from llmperf_sdk._plan.lexicon import WORDS, Lexicon
 _ATTEMPTS = 200
 _ATTEMPTS_WITH_SOURCE = 6
 _NEAR = 16
-_OPENING_WORDS = 4
 _LARGE_PRIME = 2**61 - 1
 _MAX_USELESS_PIECES = 4096
 
@@ -22,13 +21,13 @@ def opening(lexicon: Lexicon, start: int, number: int, *, first: bool) -> list[s
     The words are the digits of the number, lowest first, so a few hundred prompts all differ in their first.
     ``first`` says that no text comes before it.
     """
-    words = []
-    for place in range(_OPENING_WORDS):
-        choices = lexicon.first_words if first and not place else lexicon.words
-        number, digit = divmod(number, len(choices))
-        words.append(choices[(start + digit) * _LARGE_PRIME % len(choices)])
-        start = start // len(choices) + digit * 7919
-    return [*words, "."]
+    title, words = [], lexicon.words
+    for choices in (lexicon.first_words if first else words, words, words, words):
+        size = len(choices)
+        digit = number % size
+        title.append(choices[(start + digit) * _LARGE_PRIME % size])
+        number, start = number // size, start // size + digit * 7919
+    return [*title, "."]
 
 
 class Draft:

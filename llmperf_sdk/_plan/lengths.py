@@ -1,7 +1,9 @@
 """Lengths that vary from request to request."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import repeat
 from random import Random
 from typing import Literal
 
@@ -99,6 +101,13 @@ def draw(lengths: Lengths, random: Random, at_least: int = 1) -> int:
         if low <= round(value) <= high:
             return round(value)
     raise ConfigError(f"the lengths {lengths} hardly ever lie between {low} and {high}")
+
+
+def drawer(lengths: Lengths, random: Random, at_least: int = 1) -> Callable[[], int]:
+    """``draw``, at no cost where there is only one length."""
+    if lengths._min is not None and at_least <= lengths._min == lengths._max and lengths._kind == "list":
+        return repeat(lengths._min).__next__
+    return partial(draw, lengths, random, at_least)
 
 
 def parse_lengths(text: str) -> Length:

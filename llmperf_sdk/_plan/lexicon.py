@@ -25,28 +25,28 @@ _ENOUGH_WORDS = 32
 _NEIGHBOURS = ("\n", " ")
 
 
-def _raise_outage(error: Exception) -> None:
+def raise_outage(error: Exception) -> None:
     """Tokenizers refuse input with errors of any type. One that cannot be reached has refused nothing."""
     if isinstance(error, OSError | LLMPerfError) and not isinstance(error, ConfigError):
         raise error
 
 
 class Lexicon:
-    """Costs are estimates, since tokens may merge across words. The final text is always counted."""
+    """Costs are estimates, since tokens may merge across words."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
         specials = sorted(filter(str.strip, getattr(tokenizer, "special_tokens", ())), key=len, reverse=True)
         self.special = re.compile("|".join([*map(re.escape, specials), _LOOKS_SPECIAL]))
         self._pieces: dict[str, tuple[str, int]] = {}
         self._steady_start: tuple[int, ...] | None = None
-        self._anchor = next(filter(self._survives, chain(("the", "a"), self._entries(range(512)))), "the")
-        self._anchor_cost = self.count(self._anchor)
+        self.anchor = next(filter(self._survives, chain(("the", "a"), self._entries(range(512)))), "the")
+        self._anchor_cost = self.count(self.anchor)
         # A tokenizer that only counts may not decode at all. Then nothing can be told unknown.
-        self._decodes = self._survives(self._anchor)
+        self.decodes = self._survives(self.anchor)
 
     def count(self, text: str) -> int:
-        return len(self._tokenizer.encode(text))
+        return len(self.tokenizer.encode(text))
 
     def piece(self, text: str) -> tuple[str, int]:
         """The text without the words that the tokenizer does not know, and its cost after other text."""
@@ -55,8 +55,8 @@ class Lexicon:
             if len(words) > 1:
                 kept, costs = zip(*map(self.piece, words), strict=True)
                 known = "".join(kept), sum(costs)
-            elif words and (not self._decodes or self._survives(self._anchor + text)):
-                known = text, max(0, self.count(self._anchor + text) - self._anchor_cost)
+            elif words and (not self.decodes or self._survives(self.anchor + text)):
+                known = text, max(0, self.count(self.anchor + text) - self._anchor_cost)
             else:
                 known = "", 0
             if len(self._pieces) >= _MAX_CACHED:
@@ -67,7 +67,7 @@ class Lexicon:
     def as_first(self, piece: str) -> str:
         """The piece as the start of a text, where words are spelled differently. Empty if it cannot be."""
         text = piece if piece.isalpha() else self.piece(piece)[0].lstrip()
-        return text if not self._decodes or self._survives(text) else ""
+        return text if not self.decodes or self._survives(text) else ""
 
     def has_special(self, text: str) -> bool:
         """Some tokenizers normalize first, which turns full-width brackets into plain ones."""
@@ -75,33 +75,33 @@ class Lexicon:
 
     def has_unknown(self, text: str) -> bool:
         """Words that are known one by one can still be unknown side by side."""
-        return bool(self._special_ids) and not self._special_ids.isdisjoint(self._tokenizer.encode(text))
+        return bool(self._special_ids) and not self._special_ids.isdisjoint(self.tokenizer.encode(text))
 
     @cached_property
     def _special_ids(self) -> set[int]:
-        spellings = map(self._tokenizer.encode, getattr(self._tokenizer, "special_tokens", ()))
-        return {ids[0] for ids in spellings if len(ids) == 1} | {*getattr(self._tokenizer, "special_ids", ())}
+        spellings = map(self.tokenizer.encode, getattr(self.tokenizer, "special_tokens", ()))
+        return {ids[0] for ids in spellings if len(ids) == 1} | {*getattr(self.tokenizer, "special_ids", ())}
 
     @cached_property
     def limits_word_length(self) -> bool:
         """WordPiece gives up on a word of over 100 characters."""
-        return self._decodes and not self._survives(self._anchor * 120)
+        return self.decodes and not self._survives(self.anchor * 120)
 
     def _survives(self, text: str) -> bool:
         """Unknown tokens fail this. Changes of case and spacing are the tokenizer's own business."""
         try:
-            decoded = self._tokenizer.decode(self._tokenizer.encode(text))
+            decoded = self.tokenizer.decode(self.tokenizer.encode(text))
         except Exception as error:  # how some tokenizers refuse a character
-            _raise_outage(error)
+            raise_outage(error)
             return False
         return "".join(decoded.casefold().split()) == "".join(text.casefold().split())
 
     def _entries(self, ids: Iterable[int]) -> Iterator[str]:
         for token in ids:
             try:
-                entry = self._tokenizer.decode([token]).strip().removeprefix("##")
+                entry = self.tokenizer.decode([token]).strip().removeprefix("##")
             except Exception as error:  # a gap in the vocabulary
-                _raise_outage(error)
+                raise_outage(error)
                 continue
             if entry.isalpha() and len(entry) <= 24 and not self.special.search(entry):
                 yield entry
@@ -109,7 +109,7 @@ class Lexicon:
     @cached_property
     def vocabulary(self) -> list[str]:
         """A fixed sample of the tokenizer's own words, each with a space in front."""
-        size = getattr(self._tokenizer, "vocab_size", 4096)
+        size = getattr(self.tokenizer, "vocab_size", 4096)
         entries = dict.fromkeys(self._entries(Random(0).sample(range(size), min(size, 8192))))
         return [word for entry in entries if (word := self.piece(f" {entry}")[0]) == f" {entry}"]
 
@@ -120,7 +120,7 @@ class Lexicon:
         if len(words) < _ENOUGH_WORDS:
             words = [word for word in dict.fromkeys(words + self.vocabulary) if self.piece(word)[1]]
         if not words:
-            raise ConfigError(f"the tokenizer {self._tokenizer.name} cannot encode any word")
+            raise ConfigError(f"the tokenizer {self.tokenizer.name} cannot encode any word")
         single = [word for word in words if self.piece(word)[1] == 1]
         return single if len(single) >= 4 * _ENOUGH_WORDS else words
 
@@ -128,9 +128,7 @@ class Lexicon:
     def first_words(self) -> list[str]:
         """Words to start a text with, where there is no space in front: no two alike, and cheap."""
         forms = (form for word in self.words for form in (word[1:].capitalize(), word[1:]))
-        by_ids = {
-            tuple(self._tokenizer.encode(f)): f for f in forms if not self._decodes or self._survives(f)
-        }
+        by_ids = {tuple(self.tokenizer.encode(f)): f for f in forms if not self.decodes or self._survives(f)}
         single = [form for ids, form in by_ids.items() if len(ids) == 1]
         return single if len(single) >= 4 * _ENOUGH_WORDS else list(by_ids.values())
 
@@ -150,13 +148,13 @@ class Lexicon:
         return self._steady_start is None or self._start_effect(text[:32]) == self._steady_start
 
     def ends_well(self, text: str) -> bool:
-        return self._steady_start is None or self._end_effect(text[-32:]) == self._end_effect(self._anchor)
+        return self._steady_start is None or self._end_effect(text[-32:]) == self._end_effect(self.anchor)
 
     def _start_effect(self, text: str) -> tuple[int, ...]:
-        return tuple(self.count(self._anchor + gap + text) - self.count(text) for gap in _NEIGHBOURS)
+        return tuple(self.count(self.anchor + gap + text) - self.count(text) for gap in _NEIGHBOURS)
 
     def _end_effect(self, text: str) -> tuple[int, ...]:
-        return tuple(self.count(text + gap + self._anchor) - self.count(text) for gap in _NEIGHBOURS)
+        return tuple(self.count(text + gap + self.anchor) - self.count(text) for gap in _NEIGHBOURS)
 
     @cached_property
     def _endings(self) -> list[str]:

@@ -35,6 +35,7 @@ TIMES = (
     *("The next day", "Long ago", "After the storm", "For a while", "Once again", "At first", "In the end"),
 )
 CONTENT_WORDS = (*PEOPLE, *THINGS, *PLACES, *QUALITIES, *ACTIONS)
+OTHER_WORDS = (*MANNERS, *LINKS, *WHERE, *DETERMINERS, *map(str.title, DETERMINERS), *" ".join(TIMES).split())
 SENTENCES = 8192
 
 

@@ -1,12 +1,13 @@
 """The workload of generated prompts."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import count
 from random import Random
 
 from llmperf_sdk._errors import ConfigError, check_amount, check_choice, check_count
 from llmperf_sdk._plan.counting import COUNTS, Count, check_tokenizer
-from llmperf_sdk._plan.lengths import Length, as_lengths, described, draw, least
+from llmperf_sdk._plan.lengths import Length, as_lengths, described, drawer, least
 from llmperf_sdk._plan.sources import Text, source_of
 from llmperf_sdk._plan.writer import PromptWriter
 from llmperf_sdk._protocols import Context, Request, Tokenizer
@@ -97,6 +98,12 @@ class Synthetic:
         }
 
     def requests(self, context: Context) -> Iterator[Request]:
+        return self.share(context, 0, 1)
+
+    def share(self, context: Context, first: int, step: int) -> Iterator[Request]:
+        """Every ``step``-th of ``requests``, from number ``first``. The others' prompts are not written."""
+        check_count("first", first, 0)
+        check_count("step", step)
         seed = context.seed if self.seed is None else self.seed
         writer = PromptWriter(
             self.tokenizer,
@@ -112,26 +119,31 @@ class Synthetic:
         taken = writer.overhead + self._prefix_tokens
         system_tokens = len(self.tokenizer.encode(self._system)) if self._system else 0
         random = Random(f"{seed} lengths")
-        prefixes: dict[int, str] = {}
+        prompt_length = drawer(self._prompt_tokens, random, taken + 1)
+        output_length = drawer(self._output_tokens, random)
+        turn_length = self._turn_tokens and drawer(self._turn_tokens, random)
+        prefix_tokens, turns = self._prefix_tokens, range(1, self._turns)
+        prefix_of = cache(lambda n: writer.texts.bare(prefix_tokens, n, "prefix") if prefix_tokens else "")
+        groups: set[int] = set()
         for number in count():
-            tokens = draw(self._prompt_tokens, random, taken + 1)
-            group = random.randrange(self._prefixes)
-            shared = (system_tokens if number else 0) + (self._prefix_tokens if group in prefixes else 0)
-            if self._prefix_tokens and group not in prefixes:
-                prefixes[group] = writer.texts.bare(self._prefix_tokens, group, "prefix")
-            yield Request(
-                **writer.fields(
-                    tokens, number, prefix=prefixes.get(group, ""), prefix_tokens=self._prefix_tokens
-                ),
-                output_tokens=draw(self._output_tokens, random),
-                intended_cached_tokens=shared if self._system or self._prefix_tokens else None,
-                follow_ups=[
-                    self._later_turn(writer, number * self._turns + turn, tokens - taken, random)
-                    for turn in range(1, self._turns)
-                ],
-            )
+            # Every share makes every draw, so that all agree.
+            tokens, output_tokens = prompt_length(), output_length()
+            group = random.randrange(self._prefixes) if self._prefixes > 1 else 0
+            later = []
+            for turn in turns:
+                length = turn_length() if turn_length else tokens - taken
+                later.append((number * self._turns + turn, length, output_length()))
+            if number == first:
+                first += step
+                shared = (system_tokens if number else 0) + (prefix_tokens if group in groups else 0)
+                yield Request(
+                    **writer.fields(tokens, number, prefix=prefix_of(group), prefix_tokens=prefix_tokens),
+                    output_tokens=output_tokens,
+                    intended_cached_tokens=shared if self._system or prefix_tokens else None,
+                    follow_ups=[self._later_turn(writer, *turn) for turn in later] if later else (),
+                )
+            groups.add(group)
 
-    def _later_turn(self, writer: PromptWriter, number: int, like_first: int, random: Random) -> Request:
-        tokens = draw(self._turn_tokens, random) if self._turn_tokens else like_first
+    def _later_turn(self, writer: PromptWriter, number: int, tokens: int, output_tokens: int) -> Request:
         text = writer.texts.bare(tokens, number, "turn")
-        return Request(text, output_tokens=draw(self._output_tokens, random), think_time=self._think_time)
+        return Request(text, output_tokens=output_tokens, think_time=self._think_time)

@@ -2,17 +2,38 @@
 
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from random import Random
 from typing import Any
 
 from llmperf_sdk._errors import ConfigError, check_count
+from llmperf_sdk._plan.composer import Composer
 from llmperf_sdk._plan.counting import Count, PromptCounter, check_tokenizer, counter_for
 from llmperf_sdk._plan.exact import Draft, opening
-from llmperf_sdk._plan.lexicon import lexicon_of
+from llmperf_sdk._plan.lexicon import Lexicon, lexicon_of
 from llmperf_sdk._plan.sources import Prose, Source
-from llmperf_sdk._protocols import Context, Request, Tokenizer
+from llmperf_sdk._plan.stock import stock_of
+from llmperf_sdk._protocols import Context, Finding, Request, Tokenizer
+
+_UNPROVED = Finding(
+    "prompts_unproved",
+    "The tokenizer's counts stopped adding up as they had, so earlier prompts may have had other lengths "
+    "than was asked. Every later prompt was counted.",
+    "Compare with the server's counts. Every prompt is counted for a tokenizer that has no vocab_size.",
+)
+
+
+@lru_cache
+def _title_start(seed: int, series: str) -> int:
+    return Random(f"{seed} {series}").getrandbits(64)
+
+
+@lru_cache(8)
+def _bare_composer(lexicon: Lexicon) -> Composer | None:
+    """Kept, so that single prompts need not each prove the tokenizer anew."""
+    stock = stock_of(lexicon)
+    return Composer(lexicon, stock, lexicon.count) if stock else None
 
 
 class TextWriter:
@@ -22,10 +43,12 @@ class TextWriter:
         self.lexicon = lexicon_of(tokenizer)
         self._seed = seed
         self._source = source or Prose()
-        self._title_start = lru_cache(lambda series: Random(f"{seed} {series}").getrandbits(64))
+        self.is_prose = isinstance(self._source, Prose)
 
     def bare(self, tokens: int, number: int, series: str = "prompt") -> str:
-        return self.write(tokens, number, self.lexicon.count, series=series)
+        composer = _bare_composer(self.lexicon) if self.is_prose else None
+        text = composer and composer.write(tokens, _title_start(self._seed, series), number)
+        return text or self.write(tokens, number, self.lexicon.count, series=series)
 
     def write(
         self,
@@ -54,7 +77,7 @@ class TextWriter:
         return draft.parts
 
     def _pieces(self, series: str, number: int, random: Random, *, first: bool) -> Iterator[str]:
-        title = opening(self.lexicon, self._title_start(series), number, first=first)
+        title = opening(self.lexicon, _title_start(self._seed, series), number, first=first)
         return chain(title, self._source.pieces(self.lexicon, random))
 
 
@@ -91,6 +114,10 @@ class PromptWriter:
             self.texts.lexicon = lexicon
         self.overhead = self._measure(samples[0]) - 12
         """The tokens that special tokens, the chat template and the system prompt take."""
+        stock = stock_of(self.texts.lexicon) if self.texts.is_prose else None
+        doubt = partial(context.report, _UNPROVED)
+        self._composer = Composer(self.texts.lexicon, stock, self._measure, doubt) if stock else None
+        self._title_start = _title_start(seed, "prompt")
 
     def check_room(self, tokens: int, prefix_tokens: int = 0) -> None:
         if tokens <= (taken := self.overhead + prefix_tokens):
@@ -110,13 +137,18 @@ class PromptWriter:
     ) -> dict[str, Any]:
         """The ``prefix`` is kept whole. The ``lead`` pieces are used as far as they fit."""
         self.check_room(tokens, prefix_tokens)
-        overhead = self.overhead + prefix_tokens
+        composer = None if lead else self._composer
+        text = composer and composer.write(tokens, self._title_start, number, prefix)
+        fields = self._shape(text or self._search(tokens, number, prefix, prefix_tokens, lead))
+        fields["prompt_tokens"] = tokens
+        return fields
 
+    def _search(self, tokens: int, number: int, prefix: str, prefix_tokens: int, lead: Sequence[str]) -> str:
         def measure(text: str) -> int | None:
             return self._measure(prefix + text) if self._keeps(prefix, text) else None
 
-        text = self.texts.write(tokens, number, measure, overhead, first=not prefix, lead=lead)
-        return {"prompt_tokens": tokens, **self._shape(prefix + text)}
+        overhead = self.overhead + prefix_tokens
+        return prefix + self.texts.write(tokens, number, measure, overhead, first=not prefix, lead=lead)
 
     def _keeps(self, prefix: str, text: str) -> bool:
         """With no space between them, the text may change the prefix's last tokens."""
