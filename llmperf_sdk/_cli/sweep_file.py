@@ -24,7 +24,13 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
     if stray := options.keys() & {"targets", "loads", "where", "progress", "dry_run"}:
         raise ConfigError(f"{path}: {stray.pop()} is no setting of this file")
     targets, faults, load_tokenizer = {}, [], cache(get_tokenizer)
+    if not isinstance(options.get("out", ""), str):
+        faults.append("out must be a folder's name, in quotes")
     for backend_name, backend in backends.items():
+        if "model" in backend and sum("model" not in model for model in models.values()) > 1:
+            faults.append(
+                f"{backend_name}: its model would be measured under several names; move it to [models]"
+            )
         for model_name, model in models.items():
             name = "/".join(filter(None, [backend_name, model_name]))
             try:
@@ -40,6 +46,8 @@ def _target(settings: dict[str, Any], load_tokenizer: Callable[..., Tokenizer]) 
     own = {name: settings.pop(name) for name in _OF_THE_MODEL if name in settings}
     if "tokenizer" not in own:
         raise ConfigError("it needs a tokenizer")
+    if not isinstance(own.get("stop", ""), str | list):
+        raise ConfigError("stop must be text, or a list of texts")
     tokenizer_options = settings.pop("tokenizer_options", {})
     backend = get_backend(settings.pop("backend", "openai"), **settings)
     return Target(backend, load_tokenizer(own.pop("tokenizer"), **tokenizer_options), **own)
@@ -49,6 +57,8 @@ def loads_from(options: dict[str, Any]) -> dict[str, Any]:
     """Replace ``concurrency``, ``rate`` and ``arrivals`` with the loads that they spell."""
     streams, rates = (options.pop(name, []) for name in ("concurrency", "rate"))
     arrivals = given(arrivals=options.pop("arrivals", None))
+    if arrivals and not rates:
+        raise ConfigError("arrivals goes with rate")
     if streams == "auto" and not rates:
         return options | {"loads": "auto"}
     streams, rates = (levels if isinstance(levels, list) else [levels] for levels in (streams, rates))
