@@ -118,6 +118,8 @@ def _read_models(path: Path) -> dict[str, lp.Backend | lp.Target]:
 
 def _model(table: dict[str, Any]) -> lp.Backend | lp.Target:
     tokenizer, context = table.pop("tokenizer", None), table.pop("context_tokens", None)
+    if fixed := table.keys() & {"stop", "temperature"}:
+        raise lp.ConfigError(f"{min(fixed)} is set by the scenario and the run's name")
     backend = lp.get_backend(table.pop("backend", "openai"), **table)
     if tokenizer is None and context is not None:
         raise lp.ConfigError('context_tokens goes with a tokenizer, such as "helm:huggingface/gpt2"')

@@ -16,7 +16,7 @@ from llmperf_sdk import readers, types
 
 _SPEC, _STATE, _STATS = "run_spec.json", "scenario_state.json", "per_instance_stats.json"
 _FILES = (_SPEC, _STATE, _STATS, "stats.json", "scenario.json")
-_REASONS = {"length": "length", "stop": "stop", "endoftext": "stop"}
+_REASONS = {"length": "length", "stop": "stop", "endoftext": "stop", "unknown": None}
 _DEPTHS = ("", "*/", "*/*/", "runs/*/*/")  # a run, a suite, runs, benchmark_output
 
 _UNKNOWN_CACHE = lp.Finding(
@@ -101,10 +101,11 @@ def _output(
     if request.echo_prompt or not completions:  # an echo is among the tokens, and was not generated
         return {"output_count": values.get("num_output_tokens")}
     first, counted = completions[0], all(one.tokens or not one.text for one in completions)
+    reason = first.finish_reason.reason if first.finish_reason else None
     return {
         "output_count": sum(len(one.tokens) for one in completions) if counted else None,
         "text": first.text if len(completions) == 1 else None,
-        "finish_reason": _REASONS.get(first.finish_reason.reason or "") if first.finish_reason else None,
+        "finish_reason": _REASONS.get(reason, reason) if reason else None,
         **({"requested_output_tokens": None} if len(completions) > 1 else {}),
     }
 
