@@ -24,10 +24,11 @@ class Unavailable(Exception):
 
 
 @contextmanager
-def llama_cpp() -> Iterator[str]:
-    """llama-server with 4 slots of 1,024 tokens. Gives the base URL, ending in /v1."""
+def llama_cpp(*, slots: int = 4, threads: int = 1, context_tokens: int = 1024) -> Iterator[str]:
+    """llama-server, with ``context_tokens`` for each slot. Gives the base URL, ending in /v1."""
     program, model, port = _find("llama.cpp", "llama-server"), gguf_file(), _free_port()
-    options = f"-a {MODEL_NAME} --host 127.0.0.1 --port {port} -t 1 -c 4096 -np 4 --metrics --offline --no-ui"
+    sizes = f"-t {threads} -c {slots * context_tokens} -np {slots}"
+    options = f"-a {MODEL_NAME} --host 127.0.0.1 --port {port} {sizes} --metrics --offline --no-ui"
     with _running([program, "-m", str(model), *options.split()], f"http://127.0.0.1:{port}/health"):
         yield f"http://127.0.0.1:{port}/v1"
 
