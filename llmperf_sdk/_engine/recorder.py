@@ -2,7 +2,6 @@
 
 from collections import deque
 from contextlib import suppress
-from operator import attrgetter
 from typing import BinaryIO
 
 from attrs import astuple
@@ -12,8 +11,10 @@ from llmperf_sdk._engine.transcribe import Job, Transcriber, well_formed
 from llmperf_sdk._errors import explain
 from llmperf_sdk._protocols import Finding
 from llmperf_sdk._results import file
-from llmperf_sdk._results.record import RequestRecord, ServerSample, Settings
+from llmperf_sdk._results.record import ServerSample, Settings
+from llmperf_sdk._results.records import Records, encode_fields
 from llmperf_sdk._results.result import Result
+from llmperf_sdk._results.window import last_sent
 
 _BACKLOG = 1024
 
@@ -27,8 +28,7 @@ class Recorder:
         self._findings = findings
         self._out = out
         self._finished: deque[Job] = deque()
-        self._records: list[RequestRecord] = []
-        self._warmups: list[RequestRecord] = []
+        self._records, self._warmups = Records(), Records()
         self._start = 0.0
         self._new_samples: deque[ServerSample] = deque()
         self._samples: list[ServerSample] = []
@@ -36,8 +36,6 @@ class Recorder:
         self.add = self._finished.append
         self.helper = Helper("recorder", self._work)
         self._write(file.header_line(settings))
-        if out:  # the first record would otherwise compile the encoder while the clock runs
-            file.line("record", RequestRecord(index=0, status="dropped"))
 
     def begin(self, start: float) -> None:
         self._start = start
@@ -48,15 +46,13 @@ class Recorder:
         self.helper.stopping.set()
         self.helper.thread.join()
         self._drain()
-        last_sent = max((r.sent_at for r in self._records if r.sent_at is not None), default=None)
-        stopped_at = last_sent if deadline is None else deadline - self._start
+        stopped_at = last_sent(self._records._columns) if deadline is None else deadline - self._start
         self._write(file.line("end", self._ending(stopped_at)))
-        records, warmups = (tuple(sorted(p, key=attrgetter("index"))) for p in (self._records, self._warmups))
         ending = self._ending(stopped_at)  # that last write may have added a finding
         return Result(
             settings=self._settings,
-            records=records,
-            warmup_records=warmups,
+            records=self._records,
+            warmup_records=self._warmups,
             server_metrics=tuple(self._samples),
             ending=ending,
         )
@@ -72,10 +68,10 @@ class Recorder:
         lines = []
         for _ in range(len(self._finished)):
             job = self._finished.popleft()
-            record = self._transcriber.record(job, self._start)
-            (self._warmups if job.warmup else self._records).append(record)
+            record = encode_fields(self._transcriber.record(job, self._start))
+            (self._warmups if job.warmup else self._records)._add([record])
             if self._out:
-                lines.append(file.line("warmup" if job.warmup else "record", record))
+                lines.append(file.record_line(record, warmup=job.warmup))
             if len(self._finished) < _BACKLOG:
                 self.helper.give_way()
         while self._new_samples:

@@ -12,7 +12,7 @@ from llmperf_sdk._protocols import Form, Request, Tokenizer
 from llmperf_sdk._protocols.constraint import judge
 from llmperf_sdk._protocols.reply import Transcript
 from llmperf_sdk._protocols.request import prompt_json
-from llmperf_sdk._results.record import RequestRecord, Status, ToolCall
+from llmperf_sdk._results.record import Status, ToolCall
 from llmperf_sdk._results.tokens import has_end_token, share_out, time_per_token
 
 
@@ -39,7 +39,7 @@ class Transcriber:
         self._mask = mask
         self._prompts_seen: set[int] = set()
 
-    def record(self, job: Job, start: float) -> RequestRecord:
+    def record(self, job: Job, start: float) -> dict[str, Any]:
         fields: dict[str, Any] = {"index": job.index, "status": job.status}
         fields |= {"stage": job.stage, "conversation": job.conversation, "turn": job.turn}
         if job.request:
@@ -52,7 +52,7 @@ class Transcriber:
             fields |= self._reply(job.transcript, start, ok=job.status == "ok")
             fields |= self._asked_for(job.request, job.transcript, ok=job.status == "ok")
             fields["response_id"] = self._clean(str(job.response_id)) if job.response_id else None
-        return RequestRecord(**fields)
+        return fields
 
     def _prompt(self, request: Request, transcript: Transcript) -> dict[str, Any]:
         wire = prompt_json(request)

@@ -9,7 +9,9 @@ from llmperf_sdk._errors import ConfigError, check_amount, check_count
 from llmperf_sdk._protocols.clock import Clock
 from llmperf_sdk._protocols.request import Request
 
-ErrorKind = Literal["connection", "http", "server", "protocol", "truncated", "timeout", "client", "adapter"]
+ErrorKind = Literal[
+    "connection", "http", "server", "protocol", "truncated", "timeout", "client", "adapter", "worker"
+]
 _MAX_COUNT = 2**32 - 1  # the most that a record's packed counts hold
 
 

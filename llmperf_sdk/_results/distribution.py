@@ -1,18 +1,13 @@
 """Percentiles that say how far they can be trusted."""
 
 import math
-from collections.abc import Sequence
 from functools import cache
 from itertools import count
-from typing import TYPE_CHECKING, TypeAlias
 
+import numpy as np
 from attrs import Factory, frozen
 
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
-    Values: TypeAlias = NDArray[np.float64]
+from llmperf_sdk._results.columns import Values, known
 
 PERCENTILES = {"p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99}
 STATISTICS = ("mean", "min", "max", *PERCENTILES)
@@ -46,15 +41,17 @@ def samples_needed(quantile: float) -> int:
     return next(n for n in count(2) if quantile**n + n * (1 - quantile) * quantile ** (n - 1) <= 0.01)
 
 
-def distribution(values: "Sequence[float] | Values", cut_off: Sequence[float] = ()) -> Distribution:
+def distribution(values: Values, cut_off: Values | None = None) -> Distribution:
     """``cut_off`` has a value for each request that did not get to finish: infinity where it is unknown."""
-    import numpy as np
+    ordered = np.sort(values[known(values)])
+    return of_ordered(ordered, ordered if cut_off is None else np.sort(np.concatenate([ordered, cut_off])))
 
-    ordered = np.sort(np.asarray(values, dtype=np.float64))
+
+def of_ordered(ordered: Values, with_cut_off: Values) -> Distribution:
     if not len(ordered):
         return Distribution()
     statistics = _statistics(ordered)
-    worst = _statistics(np.sort(np.concatenate([ordered, cut_off]))) if cut_off else statistics
+    worst = _statistics(with_cut_off) if len(with_cut_off) > len(ordered) else statistics
     return Distribution(
         count=len(ordered),
         **statistics,
@@ -66,22 +63,20 @@ def distribution(values: "Sequence[float] | Values", cut_off: Sequence[float] = 
     )
 
 
-def _statistics(ordered: "Values") -> dict[str, float]:
-    extremes = {"mean": float(ordered.mean()), "min": float(ordered[0]), "max": float(ordered[-1])}
+def _statistics(ordered: Values) -> dict[str, float]:
+    extremes = {"mean": float(ordered.mean(dtype=float)), "min": float(ordered[0]), "max": float(ordered[-1])}
     return extremes | {name: _interpolate(ordered, quantile) for name, quantile in PERCENTILES.items()}
 
 
-def _interpolate(ordered: "Values", quantile: float) -> float:
+def _interpolate(ordered: Values, quantile: float) -> float:
     """numpy's own gives NaN beside an infinite value."""
     rank = quantile * (len(ordered) - 1)
     low, high = float(ordered[math.floor(rank)]), float(ordered[math.ceil(rank)])
     return low if low == high else low + (high - low) * (rank % 1)
 
 
-def _interval(ordered: "Values", quantile: float) -> tuple[float | None, float | None]:
+def _interval(ordered: Values, quantile: float) -> tuple[float | None, float | None]:
     """The number of values below the true percentile is binomial, whatever their distribution."""
-    import numpy as np
-
     n = len(ordered)
     reach = 10 * math.sqrt(n) + 1
     below = np.arange(max(0, int(n * quantile - reach)), min(n, int(n * quantile + reach)) + 1)

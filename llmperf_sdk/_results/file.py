@@ -1,25 +1,21 @@
 """The result file: JSON Lines with a header, a line for each record as it finishes, and an ending."""
 
 import os
-from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 from uuid import uuid4
 
 import msgspec
-from attrs import frozen
+from attrs import asdict, frozen
 
 from llmperf_sdk._errors import ConfigError, LLMPerfError
 from llmperf_sdk._protocols import Finding
-from llmperf_sdk._results.record import Settings
+from llmperf_sdk._results.record import ServerSample, Settings
 from llmperf_sdk._results.summary import Summary
-
-if TYPE_CHECKING:
-    from cattrs import Converter
 
 FORMAT = "llmperf_sdk.result"
 VERSION = 1
@@ -36,25 +32,17 @@ class Ending:
     """Another tool's own summary, where its file has no records."""
 
 
-@cache
-def _converter() -> "Converter":
-    from cattrs import Converter
-
-    converter = Converter()
-    converter.register_unstructure_hook_func(lambda t: t in (Sequence[float], Sequence[int]), array.tolist)
-    return converter
+def record_line(encoded: bytes, *, warmup: bool) -> bytes:
+    return (b'{"warmup":%b}\n' if warmup else b'{"record":%b}\n') % encoded
 
 
-def line(key: Literal["record", "warmup", "server", "end"], part: object) -> bytes:
-    plain = _converter().unstructure(part)
-    # Leaving out what is unknown or empty halves the file. Text is kept, since "" is not None.
-    kept = {name: value for name, value in plain.items() if value is not None and value not in ([], ())}
+def line(key: Literal["server", "end"], part: ServerSample | Ending) -> bytes:
+    kept = {name: value for name, value in asdict(part, recurse=False).items() if value not in (None, ())}
     return msgspec.json.encode({key: kept}) + b"\n"
 
 
 def header_line(settings: Settings) -> bytes:
-    header = {"format": FORMAT, "version": VERSION, "settings": _converter().unstructure(settings)}
-    return msgspec.json.encode(header) + b"\n"
+    return msgspec.json.encode({"format": FORMAT, "version": VERSION, "settings": settings}) + b"\n"
 
 
 def check_free(path: str | PathLike[str] | None) -> None:
@@ -88,6 +76,13 @@ def writing(path: str | PathLike[str], *, overwrite: bool) -> Iterator[BinaryIO]
         if isinstance(error, OSError):
             raise LLMPerfError(f"cannot write {path}: {error.strerror}") from None
         raise
+
+
+@cache
+def _converter() -> Any:
+    from cattrs import Converter
+
+    return Converter()
 
 
 def structure(plain: object, kind: type[Any]) -> Any:

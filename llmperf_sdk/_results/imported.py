@@ -41,7 +41,7 @@ def imported(
         reported, findings = Summary(**summary), (_SUMMARY_ONLY, *findings)
     return Result(
         settings=attrs.evolve(settings or Settings(), tool=tool),
-        records=tuple(map(_completed, records)),
+        records=map(_completed, records),
         ending=Ending(None, tuple(findings), reported),
     )
 

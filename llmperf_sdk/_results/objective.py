@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterable
 
+import numpy as np
 from attrs import frozen
 
 from llmperf_sdk._errors import ConfigError, check_amount, check_choice
+from llmperf_sdk._results.columns import Columns, Mask, Values, either
 from llmperf_sdk._results.distribution import STATISTICS
-from llmperf_sdk._results.record import RequestRecord
 
 ERROR_RATE = "error_rate"
-FROM_DUE = {"ttft": "ttft_from_due", "latency": "latency_from_due"}
 _PATTERN = re.compile(r"\s*([\w.]+)\s*<=?\s*(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+)\s*(ms|s|%|)\s*")
 _UNITS = {"": 1, "s": 1, "ms": 1000, "%": 100}
 
@@ -64,10 +64,15 @@ def as_texts(objectives: Iterable[Objective | str] | Objective | str) -> tuple[s
     return tuple(map(str, objectives if several else [objectives]))  # type: ignore[arg-type]
 
 
-def meets(record: RequestRecord, objective: Objective) -> bool:
-    """For one request. With a timetable, waiting on our side counts too."""
-    name = objective.metric.partition(".")[0]
-    if record.status != "ok" or name == ERROR_RATE:
-        return record.status == "ok"
-    value: float | None = getattr(record, name if record.due_at is None else FROM_DUE.get(name, name))
-    return value is not None and value <= objective.limit
+def judged(records: Columns, metric: str) -> Values:
+    """The values that an objective limits. Waiting on our side counts too: for a timetable, or to retry."""
+    values: Values = getattr(records, metric)
+    return values if metric == "tpot" else values + either(records.send_lag, either(records.retry_time, 0))
+
+
+def meets_all(ok: Columns, objectives: Iterable[Objective]) -> Mask:
+    good = np.ones(len(ok), bool)
+    for objective in objectives:
+        if objective.metric != ERROR_RATE:
+            good &= judged(ok, objective.metric.partition(".")[0]) <= objective.limit
+    return good

@@ -1,9 +1,10 @@
 """What a run costs, in whatever currency the prices are."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
 
 from llmperf_sdk._errors import ConfigError, check_amount, check_choice
-from llmperf_sdk._results.record import RequestRecord
+from llmperf_sdk._results.columns import Columns, either
 
 Prices = Mapping[str, float]
 """For a million tokens: "input", "output" and optionally "cached". Or else for the deployment: "hour"."""
@@ -20,7 +21,7 @@ def check_prices(prices: object) -> None:
 
 
 def costs(
-    prices: Prices, ok: Sequence[RequestRecord], per_second: float | None, tokens_per_second: float | None
+    prices: Prices, ok: Columns, per_second: float | None, tokens_per_second: float | None
 ) -> tuple[float | None, float | None]:
     """For one successful request, and for a million output tokens with their prompts' share."""
     if "hour" in prices:
@@ -29,10 +30,12 @@ def costs(
             second / per_second if per_second else None,
             second * 1e6 / tokens_per_second if tokens_per_second else None,
         )
-    if not prices or not ok or any(r.prompt_tokens is None or r.output_tokens is None for r in ok):
+    # A bill follows the server's counts, whatever the run was recounted with.
+    prompt = float(either(ok.server_prompt_tokens, ok.prompt_tokens).sum())
+    billed = float(either(ok.server_output_tokens, ok.output_tokens).sum())
+    if not prices or not ok or math.isnan(prompt + billed):
         return None, None
-    prompt, output = (sum(getattr(r, name) for r in ok) for name in ("prompt_tokens", "output_tokens"))
-    cached = sum(record.cached_tokens or 0 for record in ok)
+    cached, output = float(either(ok.cached_tokens, 0).sum()), float(ok.output_tokens.sum())
     discount = prices["input"] - prices.get("cached", prices["input"])
-    millionths = prompt * prices["input"] - cached * discount + output * prices["output"]
-    return millionths / 1e6 / len(ok), millionths / output if output else None
+    millionths = prompt * prices["input"] - cached * discount + billed * prices["output"]
+    return millionths / 1e6 / len(ok), millionths / output if output > 0 else None

@@ -46,6 +46,13 @@ class RequestRecord:
     """The server turned it away for load: a rate limit, or overload."""
     retry_after: float | None = None
     """How long the server then asked us to wait."""
+    attempts: int = 1
+    """More with ``retries``. The record's times and outcome are the last attempt's."""
+    earlier_errors: tuple[str, ...] = ()
+    retry_time: float | None = None
+    """From the start of the first attempt to the start of the last."""
+    worker: int | None = None
+    """From 0, in a run of several processes."""
 
     label: str | None = None
     stage: int | None = None
@@ -163,6 +170,9 @@ class Settings:
     requests: int | None = None
     duration: float | None = None
     warmup: int = 0
+    retries: int = 0
+    workers: tuple[dict[str, Any], ...] = ()
+    """For each of several processes: its host, and its clock's offset and uncertainty in seconds."""
     timeout: float | None = None
     objectives: tuple[str, ...] = ()
     prices: dict[str, float] = Factory(dict)

@@ -1,11 +1,11 @@
 """A finished run."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from os import PathLike
 from typing import Any, Literal
 
+import numpy as np
 from attrs import evolve, field, frozen
 
 from llmperf_sdk._errors import check_choice
@@ -13,10 +13,13 @@ from llmperf_sdk._plan.counting import PromptCounter, check_tokenizer
 from llmperf_sdk._protocols import Finding, Tokenizer
 from llmperf_sdk._protocols.abilities import describe
 from llmperf_sdk._results import file, table
-from llmperf_sdk._results.findings import Evidence, examine
-from llmperf_sdk._results.objective import Objective, as_objective, as_texts
+from llmperf_sdk._results.columns import known
+from llmperf_sdk._results.findings import examine
+from llmperf_sdk._results.findings.evidence import Evidence
+from llmperf_sdk._results.objective import Objective, Outcome, as_objective, as_texts
 from llmperf_sdk._results.prices import Prices, check_prices
-from llmperf_sdk._results.record import RequestRecord, ServerSample, Settings
+from llmperf_sdk._results.record import ServerSample, Settings
+from llmperf_sdk._results.records import Records, as_records
 from llmperf_sdk._results.recount import recounted, without_counts
 from llmperf_sdk._results.summary import Summary, summarize
 from llmperf_sdk._results.window import Window, find_window, stage_window
@@ -29,17 +32,19 @@ class Result:
     """The records of a run, and what follows from them. Printing it shows a table."""
 
     settings: Settings
-    records: tuple[RequestRecord, ...]
-    warmup_records: tuple[RequestRecord, ...] = ()
+    records: Records = field(converter=as_records)
+    """A sequence of ``RequestRecord``. Those of a long run wait in a temporary file."""
+    warmup_records: Records = field(factory=Records, converter=as_records)
     server_metrics: tuple[ServerSample, ...] = ()
     """Twice a second, if the backend was asked to read them."""
     _ending: file.Ending = field(factory=file.Ending)
 
     @cached_property
     def summary(self) -> Summary:
-        return self._ending.reported or summarize(
-            self.records, self.warmup_records, self._window, self.settings
-        )
+        if reported := self._ending.reported:
+            unknown = (Outcome(objective, None, False) for objective in self.settings.objectives)
+            return evolve(reported, objectives=tuple(unknown))
+        return summarize(self.records._columns, [self.warmup_records._columns], self._window, self.settings)
 
     def summary_by(self, key: Literal["label", "stage", "turn"]) -> dict[Any, Summary]:
         """A summary for each label, stage or turn. Records that have none are left out.
@@ -47,23 +52,20 @@ class Result:
         A label's or a turn's rates are its part of the run's. A stage's are measured over its own span.
         """
         check_choice("key", key, GROUPS)
-        groups = defaultdict(list)
-        for record in self.records:
-            groups[getattr(record, key)].append(record)
-        groups.pop(None, None)
-        return {name: self._summary_of(key, name, groups[name]) for name in sorted(groups)}
+        values = getattr(self.records._columns, key)
+        names = set(values) - {None} if key == "label" else set(map(int, np.unique(values[known(values)])))
+        return {name: self._summary_of(key, name) for name in sorted(names)}
 
-    def _summary_of(self, key: str, name: Any, records: list[RequestRecord]) -> Summary:
-        window = self._window
+    def _summary_of(self, key: str, name: Any) -> Summary:
+        records, warmups, window = self.records._columns, self.warmup_records._columns, self._window
         if key == "stage" and window and (stages := self.settings.load.get("stages")):
             window = stage_window(window, [s["seconds"] for s in stages], name, self._ending.stopped_at)
-            others = [r for r in (*self.warmup_records, *self.records) if r.stage != name and window.meets(r)]
+            others = [part[~part.has(key, name) & window.meets(part)] for part in (warmups, records)]
         else:
-            others = [record for record in self.warmup_records if getattr(record, key) == name]
+            others = [warmups[warmups.has(key, name)]]
         shared = key != "stage" and "hour" in self.settings.prices  # no part can be charged the whole hour
-        return summarize(
-            records, others, window, evolve(self.settings, prices={}) if shared else self.settings
-        )
+        settings = evolve(self.settings, prices={}) if shared else self.settings
+        return summarize(records[records.has(key, name)], others, window, settings)
 
     def reassess(
         self, *, objectives: Iterable[Objective | str] | None = None, prices: Prices | None = None
@@ -90,7 +92,7 @@ class Result:
             tokenizer, self.settings.backend.get("form", "text"), bare=count == "text"
         )
         records, warmups = (
-            tuple(recounted(record, tokenizer, count_prompt) for record in part)
+            as_records(recounted(record, tokenizer, count_prompt) for record in part)
             for part in (self.records, self.warmup_records)
         )
         reported = self._ending.reported
@@ -114,14 +116,16 @@ class Result:
 
     @cached_property
     def _window(self) -> Window | None:
-        return find_window(self.records, self.settings.load.get("ramp", 0.0), self._ending.stopped_at)
+        return find_window(
+            self.records._columns, self.settings.load.get("ramp", 0.0), self._ending.stopped_at
+        )
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the result as JSON Lines. An existing file is an error, unless ``overwrite`` is set."""
         with file.writing(path, overwrite=overwrite) as stream:
             stream.write(file.header_line(self.settings))
-            stream.writelines(file.line("warmup", record) for record in self.warmup_records)
-            stream.writelines(file.line("record", record) for record in self.records)
+            for part, warmup in ((self.warmup_records, True), (self.records, False)):
+                stream.writelines(file.record_line(record, warmup=warmup) for record in part._each_encoded())
             stream.writelines(file.line("server", sample) for sample in self.server_metrics)
             stream.write(file.line("end", self._ending))
 

@@ -21,7 +21,7 @@ _DEFAULT_OUTPUT_TOKENS = 32
 
 
 @frozen
-class Difference:
+class Mismatch:
     """``reply`` is an index into the records. ``position`` counts tokens from 0, or characters for "text"."""
 
     reply: int
@@ -41,9 +41,9 @@ class Consistency:
 
     result: Result
     """The replies, the lone one first. Saving it makes a snapshot."""
-    differences: tuple[Difference, ...]
+    differences: tuple[Mismatch, ...]
     """The first in each reply that has any."""
-    largest_drift: Difference | None
+    largest_drift: Mismatch | None
     """The largest gap between two logprobs of the same token, within the tolerance or not."""
     compared: tuple[str, ...]
 
@@ -153,44 +153,44 @@ def _same_token(first: Token | None, second: Token | None) -> bool:
     return all(one == other for one, other in known if one is not None and other is not None)
 
 
-def _drifts(expected: RequestRecord, found: RequestRecord) -> Iterator[Difference]:
+def _drifts(expected: RequestRecord, found: RequestRecord) -> Iterator[Mismatch]:
     """Up to the first token that differs: after it, the two were asked different things."""
     for name, firsts, seconds in _sequences(expected, found):
         for position, (first, second) in enumerate(zip(firsts, seconds, strict=False)):
             if not _same_token(first, second):
                 break
             if first.logprob is not None and second.logprob is not None:
-                yield Difference(found.index, f"{name} logprob", position, first.logprob, second.logprob)
+                yield Mismatch(found.index, f"{name} logprob", position, first.logprob, second.logprob)
 
 
-def _gap(drift: Difference) -> float:
+def _gap(drift: Mismatch) -> float:
     return abs(float(drift.expected) - float(drift.found))  # type: ignore[arg-type]
 
 
 def _differences(
     expected: RequestRecord, found: RequestRecord, tolerance: float, absolute: float
-) -> Iterator[Difference]:
+) -> Iterator[Mismatch]:
     reply = found.index
     if found.status != "ok":
-        yield Difference(reply, "status", None, "ok", found.error or found.status)
+        yield Mismatch(reply, "status", None, "ok", found.error or found.status)
     if expected.status != "ok":
         return
     for name, firsts, seconds in _sequences(expected, found):
         for position, (first, second) in enumerate(zip_longest(firsts, seconds)):
             if not _same_token(first, second):
-                yield Difference(reply, name, position, first, second)
+                yield Mismatch(reply, name, position, first, second)
     for name in ("reasoning", "text"):
         first, second = getattr(expected, name) or "", getattr(found, name) or ""
         if first != second:
             at = next(n for n, (one, other) in enumerate(zip_longest(first, second)) if one != other)
-            yield Difference(reply, name, at, first[at : at + 40], second[at : at + 40])
+            yield Mismatch(reply, name, at, first[at : at + 40], second[at : at + 40])
     for name in ("tool_calls", "finish_reason"):
         if (first := getattr(expected, name)) != (second := getattr(found, name)):
-            yield Difference(reply, name.replace("_", " "), None, first, second)
+            yield Mismatch(reply, name.replace("_", " "), None, first, second)
     for name, firsts, seconds in _sequences(expected, found):
         for position, (first, second) in enumerate(zip(firsts, seconds, strict=False)):
             if not _close(first.logprob, second.logprob, tolerance, absolute):
-                yield Difference(reply, f"{name} logprob", position, first.logprob, second.logprob)
+                yield Mismatch(reply, f"{name} logprob", position, first.logprob, second.logprob)
 
 
 def _close(first: float | None, second: float | None, tolerance: float, absolute: float) -> bool:

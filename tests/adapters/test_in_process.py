@@ -20,7 +20,7 @@ COUNTING = "One, two, three, four,"
 
 def test_a_missing_torch_is_explained(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(lp.ConfigError, match=r"llmperf-sdk\[transformers\]"):
+    with pytest.raises(lp.ConfigError, match=r"needs torch.*\[transformers\]"):
         lp.get_backend("transformers", model=SMOL)
 
 

@@ -136,7 +136,7 @@ def test_one_record_for_each_request(load, fates, warmup, duration):
 
     options = {"requests": len(fates) - warmup, "warmup": warmup, "duration": duration, "timeout": 0.02}
     result = virtual_run(Calls(generate), Numbered(), load, **options)
-    sent = [r for r in result.warmup_records + result.records if r.status != "dropped"]
+    sent = [r for r in (*result.warmup_records, *result.records) if r.status != "dropped"]
     kinds = {"ok": None, "raise": "adapter", "cut": "truncated", "hang": "timeout"}
     assert sorted(record.prompt for record in sent) == sorted(seen)
     assert all(record.error_kind == kinds[fates[int(record.prompt)]] for record in sent)
