@@ -1,5 +1,6 @@
 """Measure how fast LLM inference services are, with numbers that are true."""
 
+from llmperf_sdk._compare.compare import compare
 from llmperf_sdk._engine.options import Progress
 from llmperf_sdk._engine.run import arun, run
 from llmperf_sdk._errors import ConfigError, LLMPerfError
@@ -59,6 +60,7 @@ __all__ = [
     "amend",
     "arun",
     "check_consistency",
+    "compare",
     "constraint_cost",
     "exact_prompt",
     "find_capacity",

@@ -5,7 +5,16 @@ import warnings
 
 import typer
 
-from llmperf_sdk._cli import checking, inspecting, measuring, prompting, searching, simulating, sweeping
+from llmperf_sdk._cli import (
+    checking,
+    comparing,
+    inspecting,
+    measuring,
+    prompting,
+    searching,
+    simulating,
+    sweeping,
+)
 from llmperf_sdk._cli.output import Exit, complain
 from llmperf_sdk._errors import LLMPerfError
 
@@ -20,6 +29,7 @@ for command in (
     sweeping.sweep,
     sweeping.fit,
     searching.capacity,
+    comparing.compare,
     checking.check,
     prompting.prompts,
     inspecting.show,

@@ -1,6 +1,5 @@
 """``llmperf show`` and ``llmperf plugins``."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,15 +7,15 @@ from attrs import evolve
 
 from llmperf_sdk._cli.flags import prices_from
 from llmperf_sdk._cli.measuring import Objectives, Price
+from llmperf_sdk._cli.opening import open_saved
 from llmperf_sdk._cli.output import AsJson, complain, print_json, print_result, sweep_digest
-from llmperf_sdk._registry import KINDS, discover, load_result
+from llmperf_sdk._registry import KINDS, discover
 from llmperf_sdk._results.result import Result
 from llmperf_sdk._results.table import printable
-from llmperf_sdk._studies.cells import PLAN_FILE, load_sweep
 
 
 def show(
-    file: Annotated[Path, typer.Argument(help="A saved result, or a sweep's folder.")],
+    file: Annotated[str, typer.Argument(help="A saved result, or a sweep's folder.")],
     objective: Objectives = None,
     price: Price = None,
     as_json: AsJson = False,
@@ -26,9 +25,8 @@ def show(
     def reassessed(result: Result) -> Result:
         return result.reassess(objectives=objective or None, prices=prices_from(price))
 
-    if not (file / PLAN_FILE).is_file():
-        return print_result(reassessed(load_result(file)), as_json)
-    sweep = load_sweep(file)
+    if isinstance(sweep := open_saved(file), Result):
+        return print_result(reassessed(sweep), as_json)
     sweep = evolve(sweep, cells=tuple(evolve(c, result=c.result and reassessed(c.result)) for c in sweep))
     print_json(sweep_digest(sweep)) if as_json else print(sweep)
 

@@ -26,6 +26,8 @@ class Exit(IntEnum):
     BAD_INPUT = 2
     SOME_FAILED = 3
     CHECK_FAILED = 4
+    INCONCLUSIVE = 5
+    UNUSABLE = 6
     INTERRUPTED = 130
 
 

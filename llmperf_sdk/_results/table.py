@@ -2,9 +2,10 @@
 
 import html
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from llmperf_sdk._protocols import Finding
 from llmperf_sdk._results.distribution import Distribution
 from llmperf_sdk._results.record import ServerSample, Settings
 from llmperf_sdk._results.summary import Summary
@@ -157,17 +158,20 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     ]
 
 
-def as_text(result: "Result") -> str:
-    settings, summary, findings = result.settings, result.summary, result.findings
-    tables, legend = _tables(settings, summary, result._groups)
-    notes = [
+def finding_lines(findings: Iterable[Finding]) -> list[str]:
+    return [
         _WRAPPER.fill(indent + printable(text))
         for f in findings
         for indent, text in (("! ", f"{f.code}: {f.message}"), ("  ", f.remedy))
     ]
+
+
+def as_text(result: "Result") -> str:
+    settings, summary, findings = result.settings, result.summary, result.findings
+    tables, legend = _tables(settings, summary, result._groups)
     blocks = [[title(settings), *_overview(settings, summary, result.server_metrics)], *map(aligned, tables)]
     blocks[-1] += legend
-    blocks.append(notes)
+    blocks.append(finding_lines(findings))
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 

@@ -1,17 +1,12 @@
-"""Checks that a tokenizer or workload keeps its protocol's promises, and that a server stays consistent."""
+"""Checks that a tokenizer or workload keeps its protocol's promises."""
 
 import json
 from itertools import islice
-from os import PathLike
-from pathlib import Path
-from typing import Any
 
 from llmperf_sdk._plan.writer import exact_prompt
-from llmperf_sdk._protocols import Backend, Context, Request, Tokenizer, Workload
+from llmperf_sdk._protocols import Context, Request, Tokenizer, Workload
 from llmperf_sdk._protocols.abilities import Describes, EncodesChats, EncodesPrompts
 from llmperf_sdk._protocols.request import prompt_json
-from llmperf_sdk._results.result import Result
-from llmperf_sdk._studies.consistency import check_consistency
 
 _SAMPLE = "the old teacher found a letter near the river"
 
@@ -65,24 +60,3 @@ def check_workload(workload: Workload) -> None:
         beyond = islice(workload.requests(Context(seed=1)), 1_000_000, None)
         require(next(beyond, None) is None, "it says that it is finite, but gave over a million requests")
     check_description(workload)
-
-
-def assert_consistent(
-    subject: Backend | Result,
-    request: Request | str | None = None,
-    *,
-    snapshot: str | PathLike[str] | None = None,
-    update: bool = False,
-    **options: Any,
-) -> None:
-    """``check_consistency`` for a test. With ``update``, consistent replies become the new snapshot.
-
-    A snapshot that is missing fails the test, so that a check cannot pass for want of a file.
-    """
-    __tracebackhide__ = True
-    missing = snapshot is not None and not update and not Path(snapshot).exists()
-    require(not missing, f"there is no snapshot {snapshot}; write it with update=True")
-    outcome = check_consistency(subject, request, snapshot=None if update else snapshot, **options)
-    require(outcome, str(outcome))
-    if update and snapshot is not None:
-        outcome.result.save(snapshot, overwrite=True)

@@ -1,0 +1,31 @@
+"""Opens whatever a command's argument names."""
+
+from glob import glob
+from pathlib import Path
+
+from llmperf_sdk._errors import ConfigError
+from llmperf_sdk._registry import load_result
+from llmperf_sdk._results.result import Result
+from llmperf_sdk._studies.cells import PLAN_FILE, Sweep, load_sweep
+
+
+def open_saved(name: str) -> Result | Sweep:
+    """A file or a folder. FILE#2 is the second run of a file that has several."""
+    if Path(name, PLAN_FILE).is_file():
+        return load_sweep(name)
+    file, _, run = name.rpartition("#")
+    if file and run.isdecimal() and not Path(name).exists():
+        return load_result(file, run=int(run))
+    return load_result(name)
+
+
+def open_side(name: str) -> Result | Sweep | list[Result]:
+    """Also repeats, as a pattern or with commas between them."""
+    if Path(name).exists():
+        return open_saved(name)
+    names = [file for part in name.split(",") for file in sorted(glob(part)) or [part]]
+    saved = [open_saved(file) for file in names]
+    repeats = [run for run in saved if isinstance(run, Result)]
+    if len(saved) > 1 and len(repeats) < len(saved):
+        raise ConfigError(f"{name} names repeats, and those must be single runs")
+    return repeats or saved[0]

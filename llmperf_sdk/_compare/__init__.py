@@ -1,0 +1,1 @@
+"""Compares runs: which differences are real, and what makes two runs unlike."""

@@ -1,0 +1,133 @@
+"""Pairs up what is to be compared."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations
+from os import PathLike
+from typing import Any, Literal
+
+from llmperf_sdk._compare.cautions import cautions
+from llmperf_sdk._compare.comparison import Comparison, Pair
+from llmperf_sdk._compare.metrics import METRICS, Side
+from llmperf_sdk._compare.verdicts import Difference, judge
+from llmperf_sdk._errors import ConfigError, check_amount
+from llmperf_sdk._plan.counting import check_tokenizer
+from llmperf_sdk._protocols import Finding, Tokenizer
+from llmperf_sdk._results.result import Result
+from llmperf_sdk._studies.cells import Sweep, load_of
+
+Runs = Result | Iterable[Result] | Sweep
+Cells = dict[str | None, list[Result]]
+
+
+def compare(
+    baseline: Runs,
+    *candidates: Runs,
+    tokenizer: Tokenizer | None = None,
+    count: Literal["text", "model"] = "text",
+    margin: float = 0.05,
+    confidence: float = 0.95,
+    names: Sequence[str] | None = None,
+) -> Comparison:
+    """Judge each candidate against the baseline. A side is a result, a list of repeats, or a sweep.
+
+    Args:
+        tokenizer, count: recount every run first, as ``Result.recount`` does.
+        margin: a ratio that is surely within this share of 1 is "same".
+        names: for the baseline and each candidate.
+    """
+    for name, share in (("margin", margin), ("confidence", confidence)):
+        check_amount(name, share)
+        if share >= 1:
+            raise ConfigError(f"{name} is a share below 1, such as 0.05 for 5%, not {share!r}")
+    if tokenizer is not None:
+        check_tokenizer(tokenizer)
+    if not candidates:
+        raise ConfigError("a comparison needs a baseline and at least one candidate")
+    sides = (baseline, *candidates)
+    numbers = [""] if len(candidates) == 1 else [f" {n}" for n in range(1, len(sides))]
+    names = names or ["baseline", *(f"candidate{number}" for number in numbers)]
+    if isinstance(names, str) or len(names) != len(sides):
+        raise ConfigError(f"names needs {len(sides)} names: the baseline's, and one for each candidate")
+    if len({isinstance(side, Sweep) for side in sides}) > 1:
+        raise ConfigError(
+            "a sweep can be compared only with sweeps; pick a cell's result to compare with a run"
+        )
+    by_target = any(len({cell.target for cell in side}) > 1 for side in sides if isinstance(side, Sweep))
+
+    def sides_of(name: str, runs: Runs) -> dict[str | None, Side]:
+        cells = _cells(runs, by_target) if isinstance(runs, Sweep) else {None: _repeats(name, runs)}
+        return {
+            cell: Side(
+                name, [run if tokenizer is None else run.recount(tokenizer, count=count) for run in results]
+            )
+            for cell, results in cells.items()
+        }
+
+    base, *others = map(sides_of, map(str, names), sides)
+    pairs = [
+        _pair(cell, old, new, margin, confidence)
+        for name, other in zip(names[1:], others, strict=True)
+        for cell, old, new in _matched(str(names[0]), base, str(name), other)
+    ]
+    return Comparison(
+        pairs=tuple(pairs),
+        margin=margin,
+        confidence=confidence,
+        tokenizer=None if tokenizer is None else tokenizer.name,
+    )
+
+
+def _repeats(name: str, runs: object) -> list[Result]:
+    found: list[Any] = list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]
+    if not found or not all(isinstance(run, Result) for run in found):
+        opener = "; open a file with load_result" * any(isinstance(run, str | PathLike) for run in found)
+        raise ConfigError(f"{name} must be a Result, a list of them, or a sweep{opener}")
+    for one, other in combinations(found, 2):
+        if (
+            one.settings == other.settings
+            and one.summary == other.summary
+            and one.records[:9] == other.records[:9]
+        ):
+            raise ConfigError(f"{name} has one run twice, which would hide the variance between runs")
+    return found
+
+
+def _cells(sweep: Sweep, by_target: bool) -> Cells:
+    cells: Cells = defaultdict(list)
+    for cell in sorted(sweep, key=lambda cell: cell.place):
+        if cell.result is not None:
+            place = f"{cell.prompt_tokens} in, {cell.output_tokens} out, {load_of(cell)}"
+            cells[f"{cell.target}, {place}" if by_target else place].append(cell.result)
+    return cells
+
+
+def _matched(
+    base_name: str, base: dict[str | None, Side], name: str, other: dict[str | None, Side]
+) -> Iterator[tuple[str | None, Side, Side]]:
+    if not base.keys() & other.keys():
+        raise ConfigError(
+            f"{base_name} and {name} have no measured cell in common; if the targets' names differ, "
+            'pick one of each, as in sweep["name"]'
+        )
+    for cell in base | other:
+        yield cell, base.get(cell) or Side(base_name, ()), other.get(cell) or Side(name, ())
+
+
+def _pair(cell: str | None, old: Side, new: Side, margin: float, confidence: float) -> Pair:
+    if old.runs and new.runs:
+        notes = cautions(old, new)
+        differences = {metric: judge(metric, old, new, margin, confidence) for metric in METRICS}
+    else:
+        reason = f"{(new if old.runs else old).name} did not measure this cell"
+        notes = (Finding("missing_cell", f"{reason}.", "Run the same plan on both sides, to its end."),)
+        differences = {m: Difference(metric=m, baseline=None, candidate=None, reason=reason) for m in METRICS}
+    return Pair(
+        baseline=old.name,
+        candidate=new.name,
+        cell=cell,
+        cautions=notes,
+        differences=differences,
+        baseline_runs=old.runs,
+        candidate_runs=new.runs,
+    )

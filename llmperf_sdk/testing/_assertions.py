@@ -1,0 +1,40 @@
+"""Assertions about a server, for a test suite."""
+
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from llmperf_sdk._compare.comparison import Comparison
+from llmperf_sdk._protocols import Backend, Request
+from llmperf_sdk._results.result import Result
+from llmperf_sdk._studies.consistency import check_consistency
+from llmperf_sdk.testing._conformance import require
+
+
+def assert_not_worse(comparison: Comparison, *fail_if: str, ignore: Iterable[str] = ()) -> None:
+    """Raise AssertionError, with the reasons and the table, unless ``comparison.gate`` passes."""
+    __tracebackhide__ = True
+    if not (gate := comparison.gate(*fail_if, ignore=ignore)):
+        raise AssertionError(f"{gate}\n\n{comparison}")
+
+
+def assert_consistent(
+    subject: Backend | Result,
+    request: Request | str | None = None,
+    *,
+    snapshot: str | PathLike[str] | None = None,
+    update: bool = False,
+    **options: Any,
+) -> None:
+    """``check_consistency`` for a test. With ``update``, consistent replies become the new snapshot.
+
+    A snapshot that is missing fails the test, so that a check cannot pass for want of a file.
+    """
+    __tracebackhide__ = True
+    missing = snapshot is not None and not update and not Path(snapshot).exists()
+    require(not missing, f"there is no snapshot {snapshot}; write it with update=True")
+    outcome = check_consistency(subject, request, snapshot=None if update else snapshot, **options)
+    require(outcome, str(outcome))
+    if update and snapshot is not None:
+        outcome.result.save(snapshot, overwrite=True)
