@@ -41,6 +41,10 @@ def samples_needed(quantile: float) -> int:
     return next(n for n in count(2) if quantile**n + n * (1 - quantile) * quantile ** (n - 1) <= 0.01)
 
 
+def too_few(size: int) -> tuple[str, ...]:
+    return tuple(name for name, quantile in PERCENTILES.items() if size < samples_needed(quantile))
+
+
 def distribution(values: Values, cut_off: Values | None = None) -> Distribution:
     """``cut_off`` has a value for each request that did not get to finish: infinity where it is unknown."""
     ordered = np.sort(values[known(values)])
@@ -56,7 +60,7 @@ def of_ordered(ordered: Values, with_cut_off: Values) -> Distribution:
         count=len(ordered),
         **statistics,
         intervals={name: _interval(ordered, quantile) for name, quantile in PERCENTILES.items()},
-        too_few=tuple(name for name, q in PERCENTILES.items() if len(ordered) < samples_needed(q)),
+        too_few=too_few(len(ordered)),
         lower_bounds=tuple(
             name for name, value in statistics.items() if worst[name] - value > abs(value) * _NEGLIGIBLE_SHIFT
         ),

@@ -7,6 +7,7 @@ import attrs
 
 from llmperf_sdk._errors import check_choice
 from llmperf_sdk._protocols import Finding
+from llmperf_sdk._results.distribution import Distribution, too_few
 from llmperf_sdk._results.file import Ending
 from llmperf_sdk._results.record import RequestRecord, Settings
 from llmperf_sdk._results.result import Result
@@ -38,12 +39,21 @@ def imported(
     if summary is not None:
         for name in summary:
             check_choice("field of a summary", name, attrs.fields_dict(Summary))
-        reported, findings = Summary(**summary), (_SUMMARY_ONLY, *findings)
+        reported, findings = (
+            Summary(**{name: _marked(value) for name, value in summary.items()}),
+            (_SUMMARY_ONLY, *findings),
+        )
     return Result(
         settings=attrs.evolve(settings or Settings(), tool=tool),
         records=map(_completed, records),
         ending=Ending(None, tuple(findings), reported),
     )
+
+
+def _marked(figure: Any) -> Any:
+    if not isinstance(figure, Distribution):
+        return figure
+    return attrs.evolve(figure, too_few=tuple(p for p in too_few(figure.count) if getattr(figure, p)))
 
 
 def _completed(record: RequestRecord) -> RequestRecord:

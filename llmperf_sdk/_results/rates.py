@@ -24,7 +24,8 @@ def rates(parts: Sequence[Columns], window: Window, objectives: Sequence[Objecti
     completed = [part[window.holds(part.ended_at)] for part in ok]
     prefilled = [part[window.holds(part.sent_at + either(part.first_chunk_at, 0))] for part in ok]
     output = tokens_by_second(ok, window)
-    whole_seconds = output[: int(window.length + ROUNDING)]
+    placed = not any(((part.chunks == 0) & known(part.ttft)).any() for part in ok)
+    whole_seconds = output[: int(window.length + ROUNDING) * placed]
     return {
         "window": window.length,
         "window_start": window.start,

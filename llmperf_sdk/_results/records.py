@@ -59,7 +59,10 @@ def encode_fields(fields: Mapping[str, Any]) -> bytes:
 
 def _encode_record(record: RequestRecord) -> bytes:
     values = ((field, getattr(record, field.name)) for field in _FIELDS)
-    return _encode({f.name: v for f, v in values if (len(v) if f.default == () else v != f.default)})
+    try:
+        return _encode({f.name: v for f, v in values if (len(v) if f.default == () else v != f.default)})
+    except (AttributeError, TypeError, ValueError) as error:
+        raise BadRecord(record.index, error) from None
 
 
 class Records(Sequence[RequestRecord]):

@@ -26,6 +26,8 @@ def recounted(record: RequestRecord, tokenizer: Tokenizer, count_prompt: PromptC
         first = len(tokenizer.encode("".join(shown)[: chars[0]])) if chars else 1
         shares = share_out(output, chars or [1] * len(record.chunk_times), first)
         tpot = time_per_token(record.chunk_times, shares) if record.status == "ok" else None
+    elif output and output > 1 and record.ttft is not None and record.latency is not None:
+        tpot = (record.latency - record.ttft) / (output - 1)  # another tool's: one token came first
     return evolve(
         record,
         prompt_tokens=prompt,

@@ -37,7 +37,8 @@ def _shape(load: Mapping[str, Any]) -> str:
 def title(settings: Settings) -> str:
     backend = settings.backend
     target = " ".join(str(backend[key]) for key in ("name", "api", "model", "url") if backend.get(key))
-    return printable("; ".join(filter(None, [target, _shape(settings.load)])))
+    source = settings.tool and f"from {settings.tool}"
+    return printable("; ".join(filter(None, [target, _shape(settings.load), source])))
 
 
 def number(value: float | None) -> str:
@@ -118,7 +119,7 @@ def _metric_rows(summary: Summary) -> Iterator[list[str]]:
         worth_a_zero = is_time or (metric == "cached_tokens" and summary.intended_cached_tokens.count)
         if (
             values.count
-            and (values.max or worth_a_zero)
+            and (values.max or values.mean or worth_a_zero)
             and (metric, values) != ("time_to_answer", summary.ttft)
         ):
             cells = [cell(summary, metric, column) for column in _COLUMNS]

@@ -156,6 +156,9 @@ class Grid:
             if len(set(usable[name])) < len(usable[name]):
                 yield f"{name} has a value twice"
         for name, target in self.targets.items() if named else ():
+            if not isinstance(target.stop, Iterable):
+                yield f"{name}: stop must be text, or a list of texts"
+                continue
             if target.context_tokens is not None:
                 yield from _fault_of(check_count, f"{name}: context_tokens", target.context_tokens)
             # The shortest of each length is where prompts lack room and servers have their minimums.

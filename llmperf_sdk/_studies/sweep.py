@@ -82,6 +82,8 @@ def sweep(
     grid.check()
     if seed is not None:
         check_count("seed", seed, 0)
+    if not isinstance(out, str | PathLike | None):
+        raise ConfigError("out must be a path")
     folder = None if out is None else Path(out)
     earlier = stored.read_plan(folder) if folder and (folder / stored.PLAN_FILE).exists() else None
     if seed is None:

@@ -84,6 +84,7 @@ class HTTPBackend(ABC):
             ("stream", stream, bool, "True or False"),
             ("http2", http2, bool, "True or False"),
             ("metrics", metrics, bool | str, "True or a URL"),
+            ("url", url, str | httpx.URL | None, "text"),
             ("model", model, str | None, "text"),
             ("api_key", api_key, str | None, "text"),
             ("client", client, httpx.AsyncClient | None, "an httpx.AsyncClient"),
