@@ -78,14 +78,14 @@ def exactness(tokenizer, judge, prompts: int, corpus: Path) -> tuple[int, int, i
 def cpu_seconds(tokenizer, judge, tokens: int) -> tuple[float, float]:
     """To make a prompt, and for the library to encode it once, which is the floor. Medians of five."""
     making, encoding = [], []
-    for seed in range(5):
+    for length in range(tokens, tokens + 5):  # a new length is always counted, which is the dearer case
         start = time.process_time()
-        prompt = lp.exact_prompt(tokenizer, tokens, seed=seed)
+        prompt = lp.exact_prompt(tokenizer, length, seed=length)
         making.append(time.process_time() - start)
         start = time.process_time()
         tokenizer.encode(prompt)
         encoding.append(time.process_time() - start)
-        assert len(judge.encode(prompt)) == tokens
+        assert len(judge.encode(prompt)) == length
     return median(making), median(encoding)
 
 
