@@ -2,7 +2,7 @@ PYTHON ?= python3
 PACKAGE_llama.cpp := llama.cpp=9222=cpu*
 PACKAGE_ollama := ollama=0.24.0=cpu*
 
-.PHONY: demo test test-all lint servers
+.PHONY: demo test test-all lint schema servers
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/llmperf demo
@@ -18,6 +18,9 @@ lint: .venv/.installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+schema: .venv/.installed
+	.venv/bin/python -c 'from llmperf_sdk.export._schema import published; print(published())' > docs/schema.json
 
 servers: .cache/llama.cpp/.installed .cache/ollama/.installed
 

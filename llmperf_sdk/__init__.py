@@ -19,7 +19,7 @@ from llmperf_sdk._results.objective import Objective
 from llmperf_sdk._results.record import RequestRecord
 from llmperf_sdk._results.result import Result
 from llmperf_sdk._results.summary import Summary
-from llmperf_sdk._studies.capacity import find_capacity
+from llmperf_sdk._studies.capacity import find_capacity, load_capacity
 from llmperf_sdk._studies.cells import load_sweep
 from llmperf_sdk._studies.consistency import check_consistency
 from llmperf_sdk._studies.constraint_cost import constraint_cost
@@ -69,6 +69,7 @@ __all__ = [
     "get_tokenizer",
     "get_workload",
     "hookimpl",
+    "load_capacity",
     "load_result",
     "load_sweep",
     "run",

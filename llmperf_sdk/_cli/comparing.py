@@ -11,7 +11,9 @@ from llmperf_sdk._cli.output import AsJson, Exit, print_json
 from llmperf_sdk._cli.workload_flags import TokenizerFlags
 from llmperf_sdk._compare import compare as pairing
 from llmperf_sdk._compare.gate import parse_rule
+from llmperf_sdk._errors import ConfigError
 from llmperf_sdk._results.file import check_free, writing
+from llmperf_sdk.report._document import plotly, write_html
 
 _EXITS = {
     "passed": Exit.OK,
@@ -36,6 +38,7 @@ def compare(
         list[str] | None, typer.Option(help="A caution's code, or inconclusive, to pass with. Repeatable.")
     ] = None,
     markdown: Annotated[Path | None, typer.Option(help="A new file, for a pull request.")] = None,
+    html: Annotated[Path | None, typer.Option(help="A new file, for a page of plots.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Say whether candidates are better, worse or the same. --tokenizer recounts every run.
@@ -45,6 +48,11 @@ def compare(
     for rule in fail_if or ():
         parse_rule(rule)
     check_free(markdown)
+    check_free(html)
+    if html:
+        plotly()
+    if html and markdown and html.resolve() == markdown.resolve():
+        raise ConfigError("--html and --markdown need a file each")
     names = [baseline, *candidates]
     options: dict[str, Any] = {"count": count, "margin": margin, "confidence": confidence, "names": names}
     comparison = pairing.compare(*map(open_side, names), tokenizer=tokenizer.build(), **options)
@@ -56,4 +64,6 @@ def compare(
     if markdown:
         with writing(markdown, overwrite=False) as stream:
             stream.write(comparison.to_markdown(gate).encode())
+    if html:
+        write_html(comparison, html)
     raise typer.Exit(Exit.OK if gate is None else _EXITS[gate.decision])

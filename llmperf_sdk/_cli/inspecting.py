@@ -8,14 +8,16 @@ from attrs import evolve
 from llmperf_sdk._cli.flags import prices_from
 from llmperf_sdk._cli.measuring import Objectives, Price
 from llmperf_sdk._cli.opening import open_saved
-from llmperf_sdk._cli.output import AsJson, complain, print_json, print_result, sweep_digest
+from llmperf_sdk._cli.output import AsJson, complain, print_json
+from llmperf_sdk._errors import ConfigError
 from llmperf_sdk._registry import KINDS, discover
 from llmperf_sdk._results.result import Result
 from llmperf_sdk._results.table import printable
+from llmperf_sdk._studies.cells import Sweep
 
 
 def show(
-    file: Annotated[str, typer.Argument(help="A saved result, or a sweep's folder.")],
+    file: Annotated[str, typer.Argument(help="A saved result, or a sweep's or a search's folder.")],
     objective: Objectives = None,
     price: Price = None,
     as_json: AsJson = False,
@@ -25,10 +27,16 @@ def show(
     def reassessed(result: Result) -> Result:
         return result.reassess(objectives=objective or None, prices=prices_from(price))
 
-    if isinstance(sweep := open_saved(file), Result):
-        return print_result(reassessed(sweep), as_json)
-    sweep = evolve(sweep, cells=tuple(evolve(c, result=c.result and reassessed(c.result)) for c in sweep))
-    print_json(sweep_digest(sweep)) if as_json else print(sweep)
+    saved = open_saved(file)
+    if isinstance(saved, Result):
+        saved = reassessed(saved)
+    elif isinstance(saved, Sweep):
+        saved = evolve(saved, cells=tuple(evolve(c, result=c.result and reassessed(c.result)) for c in saved))
+    elif objective:
+        raise ConfigError("a search's objectives chose its loads, so other objectives need a new search")
+    else:
+        saved = evolve(saved, trials=tuple(evolve(t, result=reassessed(t.result)) for t in saved.trials))
+    print_json(saved.to_dict()) if as_json else print(saved)
 
 
 def plugins() -> None:

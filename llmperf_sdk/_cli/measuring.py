@@ -15,7 +15,7 @@ from llmperf_sdk._cli.backend_flags import BackendFlags
 from llmperf_sdk._cli.constraint_flags import ConstraintFlags
 from llmperf_sdk._cli.flags import given, prices_from, with_flag_groups
 from llmperf_sdk._cli.load_flags import LoadFlags
-from llmperf_sdk._cli.output import AsJson, Exit, digest, exit_code, live_progress, print_json, print_result
+from llmperf_sdk._cli.output import AsJson, Exit, exit_code, live_progress, print_json, print_result
 from llmperf_sdk._cli.workload_flags import TokenizerFlags, WorkloadFlags
 from llmperf_sdk._engine import run as engine
 from llmperf_sdk._engine.options import Progress
@@ -81,7 +81,7 @@ def _measure_cost(
     if as_json:
         uses = {"first_use_ttft": cost.first_use.ttft, "second_use_ttft": cost.second_use.ttft}
         ratios = {metric: cost.ratio(metric) for metric in ("ttft", "tpot", "latency")}
-        print_json({**digest(cost.constrained), "plain": digest(cost.plain), "ratios": ratios, **uses})
+        print_json({**cost.constrained.to_dict(), "plain": cost.plain.to_dict(), "ratios": ratios, **uses})
     else:
         print(cost)
     raise typer.Exit(exit_code(cost.constrained) or exit_code(cost.plain))

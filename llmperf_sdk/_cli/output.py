@@ -13,9 +13,8 @@ import typer
 
 from llmperf_sdk._engine.options import Progress
 from llmperf_sdk._results.objective import ERROR_RATE
-from llmperf_sdk._results.result import GROUPS, Result
+from llmperf_sdk._results.result import Result
 from llmperf_sdk._results.table import printable
-from llmperf_sdk._studies.cells import COORDINATES, Sweep
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print settings, summary and findings as JSON.")]
 
@@ -39,24 +38,9 @@ def print_json(value: object) -> None:
     print(json.dumps(msgspec.to_builtins(value), indent=2))
 
 
-def digest(result: Result) -> dict[str, object]:
-    """All but the records."""
-    groups = {f"by_{key}": groups for key in GROUPS if (groups := result.summary_by(key))}
-    return {"settings": result.settings, "summary": result.summary, "findings": result.findings, **groups}
-
-
-def sweep_digest(sweep: Sweep) -> dict[str, object]:
-    cells = [
-        {name: getattr(cell, name) for name in (*COORDINATES, "error")}
-        | (digest(cell.result) if cell.result else {})
-        for cell in sweep
-    ]
-    return {"plan": sweep.plan, "seed": sweep.seed, "cells": cells}
-
-
 def print_result(result: Result, as_json: bool) -> None:
     if as_json:
-        print_json(digest(result))
+        print_json(result.to_dict())
     else:
         print(result)
 

@@ -10,7 +10,7 @@ import typer
 from llmperf_sdk._cli.backend_flags import BackendFlags
 from llmperf_sdk._cli.flags import given, panel, prices_from, with_flag_groups
 from llmperf_sdk._cli.measuring import Objectives, Price, tune_process
-from llmperf_sdk._cli.output import AsJson, Exit, digest, print_json
+from llmperf_sdk._cli.output import AsJson, Exit, print_json
 from llmperf_sdk._cli.workload_flags import TokenizerFlags, WorkloadFlags
 from llmperf_sdk._results.table import printable
 from llmperf_sdk._studies.capacity import Trial, find_capacity
@@ -40,7 +40,7 @@ def capacity(
     search: SearchFlags,
     objective: Objectives = None,
     price: Price = None,
-    out: Annotated[Path | None, typer.Option(help="A folder for each run's result.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A folder, which show and report open.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Find the highest load that meets the objectives.
@@ -59,13 +59,5 @@ def capacity(
         found = find_capacity(target, source, objective or (), progress=report, **options)
     except KeyboardInterrupt:
         raise typer.Exit(Exit.INTERRUPTED) from None
-    if as_json:
-        trials = [
-            {"level": t.level, "verdict": t.verdict, "reason": t.reason, **digest(t.result)}
-            for t in found.trials
-        ]
-        names = ("by", "capacity", "bracket", "stopped_by")
-        print_json({**{name: getattr(found, name) for name in names}, "trials": trials})
-    else:
-        print(found)
+    print_json(found.to_dict()) if as_json else print(found)
     raise typer.Exit(Exit.CHECK_FAILED if found.capacity is None else Exit.OK)

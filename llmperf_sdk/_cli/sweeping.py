@@ -11,7 +11,7 @@ import typer
 from llmperf_sdk._cli.backend_flags import BackendFlags
 from llmperf_sdk._cli.flags import given, numbers, panel, prices_from, with_flag_groups
 from llmperf_sdk._cli.measuring import Objectives, Price, tune_process
-from llmperf_sdk._cli.output import AsJson, Exit, complain, print_json, sweep_digest
+from llmperf_sdk._cli.output import AsJson, Exit, complain, print_json
 from llmperf_sdk._cli.sweep_file import loads_from, read_sweep_file
 from llmperf_sdk._cli.workload_flags import TokenizerFlags
 from llmperf_sdk._errors import ConfigError, build
@@ -89,7 +89,7 @@ def sweep(
         raise typer.Exit(Exit.INTERRUPTED) from None
     if dry_run:
         return _print_budget(outcome, as_json)
-    print_json(sweep_digest(outcome)) if as_json else print(outcome)
+    print_json(outcome.to_dict()) if as_json else print(outcome)
     raise typer.Exit(_exit_code(outcome))
 
 

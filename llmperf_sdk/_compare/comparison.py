@@ -59,9 +59,8 @@ class Comparison:
         """JSON values, without the runs."""
         names = ("baseline", "candidate", "cell", "cautions", "differences")
         pairs = [{name: getattr(pair, name) for name in names} for pair in self.pairs]
-        whole = {name: getattr(self, name) for name in ("margin", "confidence", "tokenizer")} | {
-            "pairs": pairs
-        }
+        method = {name: getattr(self, name) for name in ("margin", "confidence", "tokenizer")}
+        whole = {"kind": "comparison", **method, "pairs": pairs}
         plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(whole))
         return plain
 

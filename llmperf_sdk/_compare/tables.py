@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from llmperf_sdk._compare.gate import Gate
 
 _SHOWN = (*(f"{time}.{p}" for time in ("ttft", "tpot", "latency") for p in ("p50", "p90", "p99")), *RATES[:2])
-_HEADINGS = ["metric", "baseline", "candidate", "ratio", "interval", "verdict"]
+HEADINGS = ["metric", "baseline", "candidate", "ratio", "interval", "verdict"]
 
 
 def heading(pair: "Pair") -> str:
@@ -26,13 +26,17 @@ def method(comparison: "Comparison") -> str:
     return f"Verdicts are at {confidence} confidence, with a margin of {margin}.{recounted}"
 
 
-def rows(pair: "Pair", also: Sequence[str] = ()) -> Iterator[list[str]]:
-    """The cells under ``_HEADINGS``, and then the reason."""
+def shown(pair: "Pair", also: Sequence[str] = ()) -> list[Difference]:
+    if not (pair.baseline_runs and pair.candidate_runs):
+        return []
     timed = ["latency_from_due.p50"] * (pair["latency_from_due.p50"].ratio is not None)
     goodput = ["goodput"] * any(run.settings.objectives for run in pair.baseline_runs)
-    for metric in dict.fromkeys([*_SHOWN, *timed, *goodput, *also, *LENGTHS]):
-        if pair.baseline_runs and pair.candidate_runs:
-            yield _row(pair[metric])
+    return [pair[metric] for metric in dict.fromkeys([*_SHOWN, *timed, *goodput, *also, *LENGTHS])]
+
+
+def rows(pair: "Pair", also: Sequence[str] = ()) -> Iterator[list[str]]:
+    """The cells under ``HEADINGS``, and then the reason."""
+    return map(_row, shown(pair, also))
 
 
 def _row(found: Difference) -> list[str]:
@@ -50,7 +54,7 @@ def _row(found: Difference) -> list[str]:
 def as_text(comparison: "Comparison") -> str:
     blocks = []
     for pair in comparison.pairs:
-        table = [[*_HEADINGS, ""], *rows(pair)]
+        table = [[*HEADINGS, ""], *rows(pair)]
         lines = zip(aligned([row[:-1] for row in table]), (row[-1] for row in table), strict=True)
         blocks.append([printable(heading(pair)), *finding_lines(pair.cautions)])
         blocks += [[printable("  ".join(line)).rstrip() for line in lines]] * (len(table) > 1)
@@ -70,7 +74,7 @@ def as_markdown(comparison: "Comparison", gate: "Gate | None") -> str:
         blocks += [[f"## Performance gate: {gate.decision}"], [f"- {_literal(why)}" for why in gate.reasons]]
     for pair in comparison.pairs:
         cells = [[*map(_literal, row)] for row in rows(pair, gate.metrics if gate is not None else ())]
-        table = [[*_HEADINGS, "note"], [":--", *["--:"] * 4, ":--", ":--"], *cells]
+        table = [[*HEADINGS, "note"], [":--", *["--:"] * 4, ":--", ":--"], *cells]
         blocks += [
             [f"### {_literal(heading(pair))}"],
             [f"- **{_literal(caution.code)}**: {_literal(caution.message)}" for caution in pair.cautions],

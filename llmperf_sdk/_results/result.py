@@ -5,6 +5,7 @@ from functools import cached_property
 from os import PathLike
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 from attrs import evolve, field, frozen
 
@@ -128,6 +129,15 @@ class Result:
                 stream.writelines(file.record_line(record, warmup=warmup) for record in part._each_encoded())
             stream.writelines(file.line("server", sample) for sample in self.server_metrics)
             stream.write(file.line("end", self._ending))
+
+    def to_dict(self, *, records: bool = False) -> dict[str, Any]:
+        """JSON values. ``records`` adds each request, the warm-up ones and the server's metrics."""
+        names = ["settings", "summary", "findings"]
+        names += ["records", "warmup_records", "server_metrics"] if records else []
+        groups = {f"by_{key}": groups for key, groups in self._groups.items()}
+        whole = {"kind": "result", **{name: getattr(self, name) for name in names}, **groups}
+        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(whole, enc_hook=list))
+        return plain
 
     def __str__(self) -> str:
         return table.as_text(self)

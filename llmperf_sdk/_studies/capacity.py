@@ -19,8 +19,10 @@ from llmperf_sdk._results.prices import Prices
 from llmperf_sdk._results.record import RequestRecord
 from llmperf_sdk._results.result import Result
 from llmperf_sdk._results.table import aligned, number, printable
+from llmperf_sdk._studies import capacity_file as stored
+from llmperf_sdk._studies.capacity_file import By, StoppedBy, Verdict
+from llmperf_sdk._studies.cells import as_part
 
-By = Literal["rate", "concurrency"]
 _GROWTH = 4
 _DEFAULT_ERROR_RATE = 0.01
 
@@ -30,7 +32,7 @@ class Trial:
     """One run. "client" means that it proves nothing about the server, since this process was the limit."""
 
     level: float
-    verdict: Literal["met", "missed", "client"]
+    verdict: Verdict
     reason: str
     result: Result
 
@@ -39,7 +41,7 @@ class Trial:
 class Capacity:
     by: By
     trials: tuple[Trial, ...]
-    stopped_by: Literal["precision", "budget", "highest", "client", "infeasible"]
+    stopped_by: StoppedBy
 
     @property
     def capacity(self) -> float | None:
@@ -54,27 +56,42 @@ class Capacity:
         )
         return max(met, default=None), min(missed, default=None)
 
+    def to_dict(self) -> dict[str, Any]:
+        """JSON values, without the records."""
+        found = {"capacity": self.capacity, "bracket": list(self.bracket), "stopped_by": self.stopped_by}
+        trials = [
+            {"level": t.level, "verdict": t.verdict, "reason": t.reason, **as_part(t.result)}
+            for t in self.trials
+        ]
+        return {"kind": "capacity", "by": self.by, **found, "trials": trials}
+
     def __repr__(self) -> str:
-        low, high = self.bracket
-        unit = "requests/s" if self.by == "rate" else "streams"
-        found = "no load that was tried met the objectives" if low is None else f"capacity: {low:.4g} {unit}"
-        above = "the server was not seen to miss" if high is None else f"it missed at {high:.4g}"
         rows = [
             [f"{trial.level:.4g}", number(trial.result.summary.output_tokens_per_second), trial.verdict]
             for trial in self.trials
         ]
         reasons = ["", *(trial.reason for trial in self.trials)]
         table = map("  ".join, zip(aligned([[self.by, "output/s", "verdict"], *rows]), reasons, strict=True))
-        lines = [f"{found}; {above}", _ENDINGS[self.stopped_by], "", *table]
+        lines = [headline(self), ENDINGS[self.stopped_by], "", *table]
         return "\n".join(printable(line.rstrip()) for line in lines)
 
 
-_ENDINGS = {
+def headline(search: Capacity) -> str:
+    low, high = search.bracket
+    found = "no load that was tried met the objectives"
+    if low is not None:
+        found = f"capacity: {low:.4g} {UNITS[search.by]}"
+    return f"{found}; " + ("the server was not seen to miss" if high is None else f"it missed at {high:.4g}")
+
+
+UNITS = {"rate": "requests/s", "concurrency": "streams"}
+ENDINGS = {
     "precision": "The search reached its precision.",
     "budget": "The search ran out of runs or time before it reached its precision.",
     "highest": "The search reached the highest level allowed, so the server may take more.",
     "client": "This process was the limit, so the server may take more.",
     "infeasible": "A lower load would not help.",
+    "unfinished": "The search was stopped before its end, or is still going.",
 }
 
 
@@ -107,7 +124,7 @@ def find_capacity(
         precision: stop when the level that missed is within this share of the one that met.
         max_runs, max_seconds: the budget. No run starts that would send for longer than the time left.
         duration: seconds of sending in each run. Make it many times a request's latency.
-        out: a folder for each run's result.
+        out: a folder for each run's result, which ``load_capacity`` opens.
         progress: called with each trial as it ends.
     """
     check_choice("kind of load", by, ("rate", "concurrency"))
@@ -122,16 +139,23 @@ def find_capacity(
         raise ConfigError('a capacity search needs an objective, such as "ttft.p90 <= 500ms"')
     if all(goal.metric != ERROR_RATE for goal in goals):
         goals.append(Objective(ERROR_RATE, _DEFAULT_ERROR_RATE))
-    folder = _new_folder(out)
+    folder = None if out is None else stored.new_folder(out)
     ends_at = time.monotonic() + (max_seconds or math.inf)
     results: list[Result] = []
 
     def measure(load: Concurrency | Rate, seconds: float = duration) -> Result:
-        path = folder / f"run-{len(results) + 1:02}.jsonl" if folder else None
+        path = stored.run_path(folder, len(results) + 1) if folder else None
         fresh = reseed(workload, f"capacity {len(results)}")
         limits: dict[str, Any] = {"duration": seconds, "warmup": warmup, "timeout": timeout}
         results.append(run(backend, fresh, load, objectives=goals, prices=prices, out=path, **limits))
         return results[-1]
+
+    def saved(stopped_by: StoppedBy) -> Capacity:
+        if folder:
+            numbered = enumerate(search.trials, len(results) - len(search.trials) + 1)
+            trials = [stored.SavedTrial(n, t.level, t.verdict, t.reason) for n, t in numbered]
+            stored.write_search(folder, stored.SavedSearch(by, stopped_by, trials))
+        return Capacity(by=by, trials=tuple(search.trials), stopped_by=stopped_by)
 
     latency = 0.0
     if start is None and by == "rate":
@@ -142,27 +166,31 @@ def find_capacity(
     search = _Search(by, min(start or 1, highest or math.inf), highest or math.inf, precision)
     while isinstance(level := search.next_level(), float):
         if len(results) >= max_runs or (search.trials and time.monotonic() + duration > ends_at):
-            return Capacity(by=by, trials=tuple(search.trials), stopped_by="budget")
+            return saved("budget")
         # Streams that start together would stay together, and the server would see only bursts.
         load = Rate(level, arrivals) if by == "rate" else Concurrency(int(level), ramp=min(latency, duration))
         result = measure(load)
         latency = result.summary.latency.p50 or latency
         search.trials.append(Trial(level if by == "rate" else int(level), *_judge(result), result))
+        saved("unfinished")
         if progress:
             progress(search.trials[-1])
-    return Capacity(by=by, trials=tuple(search.trials), stopped_by=level)
+    return saved(level)
 
 
-def _new_folder(out: str | PathLike[str] | None) -> Path | None:
-    if out is None:
-        return None
-    try:
-        Path(out).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ConfigError(f"cannot make the folder {out}: {error.strerror}") from None
-    if any(Path(out).glob("run-*.jsonl")):
-        raise ConfigError(f"{out} holds an earlier search; choose another folder")
-    return Path(out)
+def load_capacity(folder: str | PathLike[str]) -> Capacity:
+    """Open a capacity search's folder, finished or not."""
+    saved = stored.read_search(Path(folder))
+    trials = (
+        Trial(
+            t.level if saved.by == "rate" else int(t.level),
+            t.verdict,
+            t.reason,
+            stored.read_run(Path(folder), t.run),
+        )
+        for t in saved.trials
+    )
+    return Capacity(by=saved.by, trials=tuple(trials), stopped_by=saved.stopped_by)
 
 
 class _Search:
@@ -197,7 +225,7 @@ class _Search:
         return max(math.sqrt(low * ceiling), min(low * self._step, math.sqrt(low * above.level)))
 
 
-def _judge(result: Result) -> tuple[Literal["met", "missed", "client"], str]:
+def _judge(result: Result) -> tuple[Verdict, str]:
     findings = {finding.code: finding.message for finding in result.findings}
     if "workload_ended" in findings or ("stopped_early" in findings and not result.summary.failed):
         raise ConfigError(findings.get("workload_ended") or findings["stopped_early"])

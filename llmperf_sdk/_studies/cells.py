@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from statistics import median
@@ -84,11 +85,25 @@ class Sweep(Sequence[Cell]):
                 raise ConfigError(f"no cell has {name} {wanted!r}; there are: {', '.join(map(str, present))}")
         return Sweep(cells=cells, plan=self.plan, seed=self.seed)
 
+    def to_dict(self) -> dict[str, Any]:
+        """JSON values, without the records."""
+        cells = [
+            {name: getattr(cell, name) for name in ("index", *COORDINATES, "error")}
+            | (as_part(cell.result) if cell.result else {})
+            for cell in self
+        ]
+        return {"kind": "sweep", "plan": json.loads(json.dumps(self.plan)), "seed": self.seed, "cells": cells}
+
     def __repr__(self) -> str:
         return f"<Sweep of {len(self)} cells>"
 
     def __str__(self) -> str:
         return _table(self)
+
+
+def as_part(result: Result) -> dict[str, Any]:
+    """What a run adds to the dict of its cell or trial."""
+    return {key: value for key, value in result.to_dict().items() if key != "kind"}
 
 
 def by_place(sweep: Sweep) -> dict[tuple[Any, ...], list[Cell]]:
@@ -102,44 +117,53 @@ def load_of(cell: Cell) -> str:
     return f"concurrency {cell.concurrency}" if cell.concurrency else f"rate {cell.rate:g}"
 
 
-def _table(sweep: Sweep) -> str:
-    """The median over repeats. Where there are several loads, bars draw the latency-throughput curve."""
+def typical(results: Sequence[Result], figure: str) -> float | None:
+    """The median over repeats."""
+    name, _, statistic = figure.partition(".")
+    values = [getattr(result.summary, name) for result in results]
+    values = [getattr(value, statistic) for value in values] if statistic else values
+    return None if None in values or not values else float(median(values))
 
-    def typical(results: list[Result], figure: str) -> float | None:
-        name, _, statistic = figure.partition(".")
-        values = [getattr(result.summary, name) for result in results]
-        values = [getattr(value, statistic) for value in values] if statistic else values
-        return None if None in values or not values else float(median(values))
 
-    headings = ["prompt", "output", "load", "ok", "not ok", "ttft p50", "tpot p50", "latency p50", "output/s"]
-    rows, notes, curve, costs = [["target (times in ms)", *headings]], Counter[str](), [], []
+def _measured(sweep: Sweep) -> Iterator[tuple[Cell, list[Result]]]:
     for cells in by_place(sweep).values():
-        results = [cell.result for cell in cells if cell.result is not None]
-        for cell in cells:
-            for note in (
-                [cell.error] if cell.error else {f.code for f in cell.result.findings} if cell.result else ()
-            ):
-                notes[note] += 1
-        if not results:
-            continue
+        if results := [cell.result for cell in cells if cell.result is not None]:
+            yield cells[0], results
+
+
+def table_rows(sweep: Sweep) -> Iterator[list[str]]:
+    """The headings, and then a row for each place that was measured."""
+    priced = any(cell.result.settings.prices for cell in sweep if cell.result)
+    headings = ["prompt", "output", "load", "ok", "not ok", "ttft p50", "tpot p50", "latency p50", "output/s"]
+    yield ["target (times in ms)", *headings, *["a request", "a million"] * priced]
+    for cell, results in _measured(sweep):
         ok = sum(result.summary.succeeded for result in results)
-        times = [typical(results, f"{metric}.p50") for metric in ("ttft", "tpot", "latency")]
-        curve.append((typical(results, "output_tokens_per_second"), times[2]))
-        costs.append([money(typical(results, f"cost_per_{unit}")) for unit in ("request", "million_tokens")])
-        first = cells[0]
-        counts = (
-            first.prompt_tokens,
-            first.output_tokens,
-            load_of(first),
-            ok,
-            sum(len(r.records) for r in results) - ok,
-        )
-        rows.append(
-            [printable(first.target), *map(str, counts), *map(milliseconds, times), number(curve[-1][0])]
-        )
-    if any(cell.result.settings.prices for cell in sweep if cell.result):
-        rows = [[*row, *cost] for row, cost in zip(rows, [["a request", "a million"], *costs], strict=True)]
-    lines = aligned(rows)
+        not_ok = sum(len(result.records) for result in results) - ok
+        yield [
+            printable(cell.target),
+            *map(str, (cell.prompt_tokens, cell.output_tokens, load_of(cell), ok, not_ok)),
+            *(_median_time(results, metric) for metric in ("ttft", "tpot", "latency")),
+            number(typical(results, "output_tokens_per_second")),
+            *(money(typical(results, f"cost_per_{unit}")) for unit in ("request", "million_tokens") * priced),
+        ]
+
+
+def _median_time(results: Sequence[Result], metric: str) -> str:
+    cut_off = any("p50" in getattr(result.summary, metric).lower_bounds for result in results)
+    return ">=" * cut_off + milliseconds(typical(results, f"{metric}.p50"))
+
+
+def _table(sweep: Sweep) -> str:
+    """Where there are several loads, bars draw the latency-throughput curve."""
+    notes = Counter[str]()
+    for cell in chain.from_iterable(by_place(sweep).values()):
+        findings = cell.result.findings if cell.result else ()
+        notes.update([cell.error] if cell.error else sorted({finding.code for finding in findings}))
+    curve = [
+        (typical(results, "output_tokens_per_second"), typical(results, "latency.p50"))
+        for _, results in _measured(sweep)
+    ]
+    lines = aligned([*table_rows(sweep)])
     if len({(cell.concurrency, cell.rate) for cell in sweep}) > 1 and curve:
         most = [max(value or 0 for value in axis) or 1 for axis in zip(*curve, strict=True)]
         bars = [

@@ -1,0 +1,5 @@
+"""Reports to look at: one HTML file that works offline, or the figures one by one. They need plotly."""
+
+from llmperf_sdk.report._document import figures, write_html
+
+__all__ = ["figures", "write_html"]
