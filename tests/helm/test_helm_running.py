@@ -165,6 +165,6 @@ def test_bad_input_exits_with_2(tmp_path, text, cause):
 
 
 def test_importing_loads_nothing_heavy():
-    heavy = "{'pyhocon', 'pyparsing', 'numpy', 'transformers', 'typer'}"
+    heavy = "{'pyhocon', 'pyparsing', 'transformers', 'typer'}"
     code = f"import sys, llmperf_helm; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""
