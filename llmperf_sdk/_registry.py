@@ -12,6 +12,7 @@ from attrs import Factory, define
 
 from llmperf_sdk._errors import ConfigError, LLMPerfError, build, check_choice, explain
 from llmperf_sdk._protocols import Backend, Tokenizer, Workload
+from llmperf_sdk._protocols.executor import Executor
 from llmperf_sdk._results.reading import read_result
 from llmperf_sdk._results.result import Result
 from llmperf_sdk._results.table import title
@@ -20,8 +21,8 @@ GROUP = "llmperf_sdk"
 hookimpl = pluggy.HookimplMarker(GROUP)
 _hookspec = pluggy.HookspecMarker(GROUP)
 
-Kind = Literal["backend", "tokenizer", "workload", "reader"]
-KINDS: tuple[Kind, ...] = ("backend", "tokenizer", "workload", "reader")
+Kind = Literal["backend", "tokenizer", "workload", "reader", "executor"]
+KINDS: tuple[Kind, ...] = ("backend", "tokenizer", "workload", "reader", "executor")
 _DEFAULT_TOKENIZER = "huggingface"
 
 
@@ -41,6 +42,10 @@ class _Hooks:
     @_hookspec
     def llmperf_readers(self) -> None:
         """Names to functions that take a path, and give a Result or a list, or None for others' files."""
+
+    @_hookspec
+    def llmperf_executors(self) -> None:
+        """Names to factories, which ``run(executor="name:rest")`` calls with the rest, if there is any."""
 
 
 @define
@@ -111,6 +116,11 @@ def get_backend(name: str, /, **options: Any) -> Backend:
 def get_workload(name: str, /, **options: Any) -> Workload:
     """Build a workload that a plugin registered."""
     return cast(Workload, _make(discover(), "workload", name, **options))
+
+
+def get_executor(name: str) -> Executor:
+    plugin, _, rest = name.partition(":")
+    return cast(Executor, _make(discover(), "executor", plugin, *filter(None, [rest])))
 
 
 def get_tokenizer(name: str | PathLike[str], /, **options: Any) -> Tokenizer:

@@ -3,6 +3,7 @@
 from llmperf_sdk._compare.comparison import Comparison, Pair
 from llmperf_sdk._compare.gate import Gate
 from llmperf_sdk._compare.verdicts import Difference
+from llmperf_sdk._protocols.executor import Executor, Link
 from llmperf_sdk._protocols.reply import Token
 from llmperf_sdk._results.objective import Outcome
 from llmperf_sdk._results.record import ServerSample, Settings, ToolCall
@@ -18,7 +19,9 @@ __all__ = [
     "Consistency",
     "ConstraintCost",
     "Difference",
+    "Executor",
     "Gate",
+    "Link",
     "Mismatch",
     "Outcome",
     "Pair",

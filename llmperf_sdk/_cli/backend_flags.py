@@ -28,6 +28,8 @@ class BackendFlags:
     extra_body: Annotated[str | None, flag("A JSON object to add to each request.")] = None
     transport: Annotated[str | None, flag("auto, tuned or httpx.")] = None
     ca_file: Annotated[Path | None, flag("Trust this certificate authority.")] = None
+    cert_file: Annotated[Path | None, flag("A client certificate, in PEM.")] = None
+    key_file: Annotated[Path | None, flag("Its key, if that is in another file.")] = None
     insecure: Annotated[bool, flag("Do not check certificates.", "--insecure")] = False
     no_cache: Annotated[bool, flag("Avoid the server's prefix cache.", "--no-cache")] = False
     metrics: Annotated[bool, flag("Read the server's /metrics during the run.", "--metrics")] = False
@@ -50,6 +52,7 @@ class BackendFlags:
             transport=self.transport,
             cache=False if self.no_cache else None,
             metrics=self.metrics_url or self.metrics or None,
+            cert=(self.cert_file, self.key_file) if self.key_file else self.cert_file,
             verify=False if self.insecure else self.ca_file,
         )
         return get_backend(self.backend, **options | plugin_options("--backend-option", self.backend_option))

@@ -35,6 +35,9 @@ class LoadFlags:
     duration: Annotated[float | None, flag("Stop sending after this many seconds.")] = None
     warmup: Annotated[int, flag("Unmeasured requests to send first.")] = 0
     timeout: Annotated[float, flag("Seconds for one request.")] = 600
+    retries: Annotated[int, flag("Send again after a rate limit, a 5xx or a broken connection.")] = 0
+    workers: Annotated[int, flag("Split the load over this many processes.")] = 1
+    ray: Annotated[str | None, flag("Run them on the Ray cluster at this address, or auto.")] = None
 
     def limits(self, workload: Workload) -> dict[str, Any]:
         """The options of a run."""
@@ -45,6 +48,9 @@ class LoadFlags:
             "duration": self.duration,
             "warmup": self.warmup,
             "timeout": self.timeout,
+            "retries": self.retries,
+            "workers": self.workers,
+            "executor": self.ray and f"ray:{self.ray}",
         }
 
     def build(self, *, replay: bool = False) -> Load:

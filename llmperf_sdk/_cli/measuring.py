@@ -1,11 +1,9 @@
 """``llmperf run``."""
 
-import gc
 import math
 import signal
-import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +15,7 @@ from llmperf_sdk._cli.flags import given, prices_from, with_flag_groups
 from llmperf_sdk._cli.load_flags import LoadFlags
 from llmperf_sdk._cli.output import AsJson, Exit, exit_code, live_progress, print_json, print_result
 from llmperf_sdk._cli.workload_flags import TokenizerFlags, WorkloadFlags
+from llmperf_sdk._engine import hosting
 from llmperf_sdk._engine import run as engine
 from llmperf_sdk._engine.options import Progress
 from llmperf_sdk._errors import ConfigError
@@ -103,11 +102,5 @@ def _measuring(
 
 
 def tune_process() -> None:
-    gc.freeze()  # a full collection over transformers' objects stalls the loop for tens of milliseconds
+    hosting.tune_process()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if sys.platform != "win32":
-        import resource
-
-        with suppress(ValueError, OSError):
-            most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

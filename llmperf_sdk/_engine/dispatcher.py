@@ -14,9 +14,10 @@ from itertools import accumulate
 import anyio
 import anyio.lowlevel
 
-from llmperf_sdk._engine.attempt import attempt
+from llmperf_sdk._engine.attempt import attempt, retry
 from llmperf_sdk._engine.feeder import Feeder, Planned
 from llmperf_sdk._engine.options import Options
+from llmperf_sdk._engine.refusals import Refusals
 from llmperf_sdk._engine.transcribe import Job
 from llmperf_sdk._errors import explain
 from llmperf_sdk._protocols import Backend
@@ -26,32 +27,32 @@ from llmperf_sdk._protocols.reply import Transcript
 # A request due just before the deadline still leaves, although the loop reaches it just after.
 _GRACE = 0.05
 _ROUNDING = 1e-9
-_HOPELESS_STREAK = 100
 
 
 class Dispatcher:
-    def __init__(
-        self, backend: Backend, feeder: Feeder, options: Options, record: Callable[[Job], None]
-    ) -> None:
+    def __init__(self, backend: Backend, feeder: Feeder, options: Options, start: float | None) -> None:
         self._backend = backend
         self._feeder = feeder
         self._options = options
-        self._record = record
+        self._first, self._step = (0, 1) if options.worker is None else (options.worker, options.workers)
+        self._own_limit = options.limit and options.own(options.limit)
+        self._refusals = Refusals()
         self._stage_starts = [*accumulate((s.seconds for s in options.stages[:-1]), initial=0.0)]
         self._pacing = anyio.CancelScope()
         self._stopped = anyio.Event()
         self._waiting: deque[tuple[Job, Planned | None]] = deque()
         self._closed_loop = False
         self._limit = 0.0
-        self._streams = self._issued = self._conversations = self._refusals = 0
+        self._streams = self._conversations = 0
         self.clock = Clock()
-        self.start = self.clock.now()
+        self.start = self.clock.now() if start is None else start
         self.measuring = anyio.Event()
         self.origin = self.deadline = math.inf
         """When the measured part begins and ends. Both are known once ``measuring`` is set."""
         self.reached_deadline = False
         self.gave_up: str | None = None
-        self.in_flight = 0
+        self.issued = self.in_flight = 0
+        self.finished: deque[Job] = deque()
         self.outcomes = Counter[str]()
 
     async def run(self, pace: Callable[[], Awaitable[None]]) -> None:
@@ -72,12 +73,23 @@ class Dispatcher:
         return max(0.0, self.clock.last_beat - self.start)
 
     def keep_busy(self, streams: int) -> None:
-        self._closed_loop, self._limit = True, streams
+        self._closed_loop, self._limit = True, self._options.own(streams)
         self._add_streams(streams)
 
     def follow_timetable(self, max_concurrency: int | None) -> None:
-        self._closed_loop, self._limit = False, max_concurrency or math.inf
+        self._closed_loop, self._limit = (
+            False,
+            self._options.own(max_concurrency) if max_concurrency else math.inf,
+        )
         self._add_streams(len(self._waiting))
+
+    def measure_from(self, moment: float) -> float:
+        """The first call counts."""
+        if self.origin == math.inf:
+            self.origin = max(moment, self.start + self._options.ramp)
+            self.deadline = self.origin + self._options.seconds
+            self.measuring.set()
+        return self.origin
 
     async def wait_until(self, moment: float) -> None:
         """For the pacer, which is cancelled instead if sending stops first."""
@@ -138,7 +150,7 @@ class Dispatcher:
 
     async def _converse(self, job: Job, planned: Planned) -> None:
         if planned.request.follow_ups:
-            job.conversation, job.turn = self._conversations, 1
+            job.conversation, job.turn = self._first + self._step * self._conversations, 1
             self._conversations += 1
         transcript = await self._send(job, planned)
         while planned.request.follow_ups and job.status == "ok":
@@ -162,28 +174,26 @@ class Dispatcher:
 
     def _claim(self, moment: float) -> Job | None:
         """The job that falls due at this moment, unless sending has stopped by then."""
-        options = self._options
-        index = self._issued - options.warmup
         if self._is_over(moment):
             return None
-        if index == 0:
-            self.origin = max(moment, self.start + options.ramp)
-            self.deadline = self.origin + options.seconds
-            self.measuring.set()
-        self._issued += 1
-        if self._all_issued:
+        options, number = self._options, self._first + self._step * self.issued
+        self.issued += 1
+        if self.all_issued:
             self._stop()
-        if index < 0:
-            return Job(index + options.warmup, warmup=True)
-        stage = max(1, bisect_right(self._stage_starts, moment - self.origin + _ROUNDING))
-        return Job(index, warmup=False, stage=stage if options.staged else None)
+        if number < options.warmup:
+            return Job(number, number, warmup=True)
+        job = Job(number, number - options.warmup)
+        origin = self.measure_from(moment)
+        if options.staged:
+            job.stage = max(1, bisect_right(self._stage_starts, moment - origin + _ROUNDING))
+        return job
 
     @property
-    def _all_issued(self) -> bool:
-        return self._issued == self._options.limit
+    def all_issued(self) -> bool:
+        return self.issued == self._own_limit
 
     def _is_over(self, moment: float) -> bool:
-        if self._all_issued or self.gave_up:
+        if self.all_issued or self.gave_up:
             return True
         late = moment >= self.deadline - _ROUNDING
         self.reached_deadline |= late
@@ -198,25 +208,22 @@ class Dispatcher:
         self._stop()
 
     async def _send(self, job: Job, planned: Planned) -> Transcript:
+        options, began = self._options, self.clock.now()
         self.in_flight += 1
         try:
-            transcript = await attempt(self._backend, job, planned, self.clock, self._options.timeout)
+            transcript = await attempt(self._backend, job, planned, self.clock, options.timeout)
+            if transcript.failure and options.retries:
+                transcript = await retry(self._backend, job, planned, began, options)
         finally:
             self.in_flight -= 1
             self.outcomes["warmup" if job.warmup else job.status] += 1
-            self._record(job)
-        self._watch_for_refusals(transcript)
-        if transcript.failure and transcript.failure[0] == "client":
+            self.finished.append(job)
+        if (reason := self._refusals.hopeless(transcript)) and not self.all_issued:
+            self._give_up(reason)
+        elif transcript.failure and (transcript.failure[0] == "client" or self._refusals.many):
             await anyio.sleep(0.05)  # failing takes no time, so this stream would use up the whole run
         await self.clock.share_loop()
         return transcript
-
-    def _watch_for_refusals(self, transcript: Transcript) -> None:
-        """A wrong URL or key should not take the whole duration to show."""
-        unreachable = transcript.failure is not None and transcript.failure[0] == "connection"
-        self._refusals += unreachable or transcript.http_status in (401, 403, 404)
-        if self._refusals == _HOPELESS_STREAK == self.outcomes.total() and self._options.requests is None:
-            self._give_up(f"the first {_HOPELESS_STREAK} requests were all refused")
 
     def _drop(self, job: Job, planned: Planned | None) -> None:
         planned = planned or self._feeder.take()
@@ -224,4 +231,4 @@ class Dispatcher:
         if planned or not self._feeder.exhausted or self._feeder.error:
             self.reached_deadline |= self.clock.now() > self.deadline
             job.request = planned.request if planned else None
-            self._record(job)
+            self.finished.append(job)

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from itertools import islice
+from itertools import islice, starmap
 
 import anyio
 from attrs import evolve, frozen
@@ -34,11 +34,13 @@ class Planned:
 
 
 class Feeder:
-    def __init__(self, requests: Callable[[], Iterable[Request]], backend: Backend, options: Options) -> None:
+    def __init__(
+        self, requests: Callable[[int, int], Iterable[Request]], backend: Backend, options: Options
+    ) -> None:
         self._requests = requests
         self._prepare = backend.prepare if isinstance(backend, Prepares) else lambda request: None
         self._form: Form = getattr(backend, "form", "text")
-        self._limit = options.limit
+        self._options = options
         self._first_wave = first_wave = options.first_wave
         self._replaying = isinstance(options.load, Replay)
         self._ready: deque[Planned] = deque()
@@ -46,6 +48,9 @@ class Feeder:
         self._bytes_made = self._bytes_taken = 0  # each is written by one thread
         self._running = False
         self._done = False
+        self.first_at = 0.0
+        self.measured_at: float | None = None
+        """In a replay: the times of the whole trace's first request, and of its first measured one."""
         self.error: BaseException | None = None
         self.helper = Helper("feeder", self._work)
 
@@ -68,7 +73,7 @@ class Feeder:
             raise self.error
         if self.error:
             raise ConfigError(f"making a request raised {explain(self.error)}") from self.error
-        if not self._ready:
+        if not self._ready and not self._options.worker:
             raise ConfigError("the workload gave no requests")
         # From here on, replace only what is taken: running flat out would compete with the loop.
         self._capacity = max(len(self._ready), 2 * self._first_wave)
@@ -107,12 +112,25 @@ class Feeder:
         heavy = self._bytes_made - self._bytes_taken > _MAX_BYTES and len(self._ready) >= self._first_wave
         return heavy or len(self._ready) >= self._capacity
 
+    def _own_requests(self) -> Iterable[Request]:
+        options = self._options
+        first, step = (0, 1) if options.worker is None else (options.worker, options.workers)
+        if self._replaying:
+            return islice(starmap(self._timed, enumerate(self._requests(0, 1))), first, options.limit, step)
+        return islice(self._requests(first, step), options.limit and options.own(options.limit))
+
+    def _timed(self, number: int, request: Request) -> Request:
+        if (at := getattr(request, "at", None)) is None:
+            raise ConfigError("Replay needs requests that have a time (`at`), as those of a Trace do")
+        if number == 0:
+            self.first_at = at
+        if number == self._options.warmup:
+            self.measured_at = at
+        return request
+
     def _work(self) -> None:
         try:
-            for request in islice(self._requests(), self._limit):
-                planned = self.plan(request)
-                if self._replaying and request.at is None:
-                    raise ConfigError("Replay needs requests that have a time (`at`), as those of a Trace do")
+            for planned in map(self.plan, self._own_requests()):
                 self._bytes_made += planned.size
                 self._ready.append(planned)
                 if self._running and len(self._ready) > self._capacity / 2:

@@ -4,6 +4,8 @@ import threading
 import time
 from collections.abc import Callable
 
+import anyio
+
 _SLICE = 0.0003
 
 
@@ -24,3 +26,13 @@ class Helper:
         """Call between small jobs. Each system call of the loop would otherwise wait 5 ms for the GIL."""
         if time.perf_counter() - self._awake_since > _SLICE:
             self.rest(_SLICE)
+
+
+async def dismiss(*helpers: Helper) -> None:
+    """Stop helpers without blocking the loop. One that hangs in the user's code is left behind."""
+    for helper in helpers:
+        if not helper.stopping.is_set():
+            helper.stopping.set()
+            with anyio.move_on_after(1, shield=True):
+                while helper.thread.is_alive():
+                    await anyio.sleep(0.001)

@@ -13,21 +13,14 @@ Report = Callable[[Finding], None]
 
 
 def progress_reporter(
-    callback: Callable[[Progress], object], dispatcher: Dispatcher, report: Report
+    callback: Callable[[Progress], object], now: Callable[[], Progress], report: Report
 ) -> Helper:
     def work() -> None:
         stopping = False
         while not stopping:
             stopping = helper.rest(0.2)
-            progress = Progress(
-                elapsed=dispatcher.elapsed,
-                succeeded=dispatcher.outcomes["ok"],
-                failed=dispatcher.outcomes["failed"],
-                in_flight=dispatcher.in_flight,
-                warmed_up=dispatcher.outcomes["warmup"],
-            )
             try:
-                callback(progress)
+                callback(now())
             except Exception as error:
                 message = f"The progress callback raised {explain(error)}, and was not called again."
                 return report(Finding("progress_failed", message, "The measurement is unaffected."))

@@ -11,6 +11,7 @@ from llmperf_sdk._errors import ConfigError, check_amount, check_count
 from llmperf_sdk._plan.loads import Concurrency, Load, Ramp, Stages
 from llmperf_sdk._plan.schedule import ClosedStage, Stage, stages_of
 from llmperf_sdk._protocols import Backend, Workload
+from llmperf_sdk._protocols.executor import Executor
 from llmperf_sdk._results.objective import as_objective, as_texts
 from llmperf_sdk._results.prices import Prices, check_prices
 
@@ -38,6 +39,15 @@ class Options:
     prices: Prices | None
     out: str | PathLike[str] | None
     progress: Callable[[Progress], object] | None
+    retries: int = 0
+    workers: int = 1
+    executor: str | Executor | None = None
+    worker: int | None = None
+    """Which of the workers this process is. It takes every ``workers``-th request, stream and due time."""
+
+    def own(self, total: int) -> int:
+        """This process's part of so many requests or streams."""
+        return total if self.worker is None else len(range(self.worker, total, self.workers))
 
     @property
     def ramp(self) -> float:
@@ -47,7 +57,7 @@ class Options:
     def stages(self) -> list[Stage]:
         return stages_of(self.load)
 
-    @property
+    @cached_property
     def staged(self) -> bool:
         return isinstance(self.load, Ramp | Stages)
 
@@ -69,7 +79,15 @@ class Options:
         """How many requests may be needed at once."""
         levels = [n for stage in self.stages if isinstance(stage, ClosedStage) for _, n in stage.levels]
         streams = max(levels, default=1)
-        return min(streams, self.limit or streams)
+        return max(1, self.own(min(streams, self.limit or streams)))
+
+    @property
+    def _room_for_workers(self) -> float:
+        """Each needs a request, a stream from the start, and a place under any limit of concurrency."""
+        first = [stage.levels[0][1] for stage in self.stages[:1] if isinstance(stage, ClosedStage)]
+        shapes = [self.load, *(getattr(stage, "shape", None) for stage in self.stages)]
+        limits = [self.limit, *first, *(getattr(shape, "max_concurrency", None) for shape in shapes)]
+        return min(filter(None, limits), default=math.inf)
 
     def faults(self, backend: object, workload: object) -> list[str]:
         rules = {
@@ -80,6 +98,7 @@ class Options:
             "the load must be a shape, such as Concurrency(16) or Rate(5)": isinstance(self.load, Load),
             "say when to stop, with requests or duration": self.bounded or getattr(workload, "finite", False),
             "progress must be a function": self.progress is None or callable(self.progress),
+            'executor must be a name, such as "ray"': isinstance(self.executor, str | Executor | None),
             "out must be a path": isinstance(self.out, str | PathLike | None),
         }
         faults = [fault for fault, holds in rules.items() if not holds]
@@ -96,6 +115,10 @@ class Options:
             collect(check_amount, "duration", self.duration)
         collect(check_count, "warmup", self.warmup, 0)
         collect(check_amount, "timeout", self.timeout)
+        collect(check_count, "retries", self.retries, 0)
+        collect(check_count, "workers", self.workers)
+        if not faults and self.workers > (room := self._room_for_workers):
+            faults.append(f"{self.workers} workers cannot share {room} streams or requests; use fewer")
         for objective in self.objectives:
             collect(as_objective, objective)
         collect(check_prices, self.prices or {})

@@ -2,21 +2,23 @@
 
 import math
 
-from attrs import evolve
-
 from llmperf_sdk._engine.dispatcher import Dispatcher
+from llmperf_sdk._engine.feeder import Feeder
 from llmperf_sdk._engine.options import Options
 from llmperf_sdk._plan.loads import Replay
 from llmperf_sdk._plan.schedule import Arrivals, ClosedStage, OpenStage, Stage
 
 
 class Pacer:
-    def __init__(self, dispatcher: Dispatcher, options: Options, seed: int) -> None:
+    def __init__(self, dispatcher: Dispatcher, feeder: Feeder, options: Options, seed: int) -> None:
         self._dispatcher = dispatcher
+        self._feeder = feeder
         self._options = options
+        self._arrived = 0
         self._arrivals = Arrivals(seed)
 
     async def run(self) -> None:
+        await self._dispatcher.clock.sleep_until(self._dispatcher.start)
         if isinstance(self._options.load, Replay):
             return await self._replay(self._options.load)
         begin = await self._lead_in(self._options.stages[0])
@@ -38,10 +40,10 @@ class Pacer:
             await dispatcher.measuring.wait()
             return dispatcher.origin
         dispatcher.follow_timetable(first.shape.max_concurrency)
-        offsets = self._arrivals.within(evolve(first, seconds=math.inf, last_rate=first.first_rate))
+        offsets = self._arrivals.lead_in(first)
         for _ in range(options.warmup):
             await self._at(dispatcher.start + next(offsets))
-        return dispatcher.start + next(offsets)
+        return dispatcher.measure_from(dispatcher.start + next(offsets))
 
     async def _hold(self, stage: ClosedStage, begin: float) -> None:
         for offset, streams in stage.levels:
@@ -57,16 +59,21 @@ class Pacer:
             await self._dispatcher.wait_until(math.inf)
 
     async def _at(self, due: float) -> None:
-        await self._dispatcher.wait_until(due)
-        await self._dispatcher.fall_due(due)
+        options, self._arrived = self._options, self._arrived + 1
+        if options.worker in (None, (self._arrived - 1) % options.workers):
+            await self._dispatcher.wait_until(due)
+            await self._dispatcher.fall_due(due)
 
     async def _replay(self, load: Replay) -> None:
         dispatcher = self._dispatcher
         dispatcher.follow_timetable(load.max_concurrency)
-        first = None
+
+        def due_at(at: float) -> float:
+            return dispatcher.start + (at - self._feeder.first_at) / load.speed
+
         while planned := await dispatcher.next_request():
-            at = planned.request.at or 0.0
-            first = at if first is None else first
-            due = dispatcher.start + (at - first) / load.speed
+            if self._feeder.measured_at is not None:
+                dispatcher.measure_from(due_at(self._feeder.measured_at))
+            due = due_at(planned.request.at or 0.0)
             await dispatcher.wait_until(due)
             await dispatcher.fall_due(due, planned)

@@ -1,17 +1,14 @@
-"""One run, from set-up to result."""
+"""One process's part in a run, from set-up to its last record."""
 
 import gc
-import os
 import platform
-import secrets
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
-from typing import BinaryIO
 
 import anyio
 import anyio.from_thread
@@ -20,64 +17,56 @@ import anyio.to_thread
 from attrs import evolve
 
 from llmperf_sdk._engine.attempt import attempt
+from llmperf_sdk._engine.collector import Collector
 from llmperf_sdk._engine.dispatcher import Dispatcher
 from llmperf_sdk._engine.feeder import Feeder
-from llmperf_sdk._engine.helper import Helper
-from llmperf_sdk._engine.observers import metrics_sampler, progress_reporter
+from llmperf_sdk._engine.helper import dismiss
+from llmperf_sdk._engine.messages import End, Sink
+from llmperf_sdk._engine.observers import metrics_sampler
 from llmperf_sdk._engine.options import Options
 from llmperf_sdk._engine.pacer import Pacer
-from llmperf_sdk._engine.recorder import Recorder
 from llmperf_sdk._engine.transcribe import Job, Transcriber
 from llmperf_sdk._errors import ConfigError, LLMPerfError, explain
+from llmperf_sdk._plan.amend import share_of
 from llmperf_sdk._plan.loads import Replay
 from llmperf_sdk._plan.schedule import describe_load
 from llmperf_sdk._protocols import Backend, Context, Finding, Form, Request, Tokenizer, Workload
 from llmperf_sdk._protocols.abilities import OpensSessions, describe
 from llmperf_sdk._protocols.clock import Clock
-from llmperf_sdk._results import file
 from llmperf_sdk._results.record import ServerSample, Settings
-from llmperf_sdk._results.result import Result
 
 _SPARE_DESCRIPTORS = 32
 _WORTH_COLLECTING = 256
 
 
+INTERRUPTED = Finding(
+    "interrupted",
+    "The run was interrupted.",
+    "The records so far are true, but they cover less than was planned.",
+)
+
+
 class Session:
-    def __init__(self, backend: Backend, workload: Workload, options: Options) -> None:
-        if faults := options.faults(backend, workload):
-            raise ConfigError("; ".join(faults))
+    def __init__(self, backend: Backend, workload: Workload, options: Options, seed: int, sink: Sink) -> None:
         self._backend = backend
         self._workload = workload
         self._options = options
-        seed = getattr(workload, "seed", None)
-        self._seed: int = seed if isinstance(seed, int) else secrets.randbits(48)
+        self._seed = seed
+        self._sink = sink
         tokenizer = getattr(workload, "tokenizer", None)
         self._tokenizer = tokenizer if isinstance(tokenizer, Tokenizer) else None
         self._findings: list[Finding] = []
         self._setup_requests: list[str] = []
-        self.result: Result | None = None
-        """There as soon as the load has ended, even if it was cancelled."""
 
-    async def run(self) -> Result:
+    async def run(self) -> None:
         self._check_descriptors()
-        async with AsyncExitStack() as stack:
-            out = None
-            if self._options.out is not None:
-                out = file.create(self._options.out)
-                stack.callback(self._close, out)
-            sources = await stack.enter_async_context(AsyncExitStack())
+        async with AsyncExitStack() as sources:
             await self._open_backend(sources)
             feeder = self._make_feeder()
-            sources.push_async_callback(_dismiss, feeder.helper)
+            sources.push_async_callback(dismiss, feeder.helper)
             if await feeder.fill(self._options.timeout) >= _WORTH_COLLECTING and gc.isenabled():
                 gc.collect()  # else making those requests sets off a full collection as the first ones leave
-            return await self._measure(feeder, sources, out)
-
-    def _close(self, out: BinaryIO) -> None:
-        with suppress(OSError):
-            out.close()
-            if self.result is None:  # nothing was measured, and the file would block the next try
-                os.unlink(out.name)
+            await self._measure(feeder, sources)
 
     async def _open_backend(self, stack: AsyncExitStack) -> None:
         backend = self._backend
@@ -95,7 +84,7 @@ class Session:
         try:
             await stack.aclose()
         except Exception as error:
-            message = self._mask(f"Closing the backend raised {explain(error)}.")
+            message = self.mask(f"Closing the backend raised {explain(error)}.")
             self._findings.append(Finding("close_failed", message, "The measurement is unaffected."))
 
     @property
@@ -103,7 +92,7 @@ class Session:
         return getattr(self._backend, "form", "text")
 
     @property
-    def _mask(self) -> Callable[[str], str]:
+    def mask(self) -> Callable[[str], str]:
         return getattr(self._backend, "mask", str)
 
     def _make_feeder(self) -> Feeder:
@@ -112,7 +101,7 @@ class Session:
         def count_on_server(request: Request) -> int:
             return anyio.from_thread.run(self._count_on_server, feeder, request, token=loop)
 
-        def requests() -> Iterable[Request]:
+        def requests(first: int, step: int) -> Iterable[Request]:
             context = Context(
                 seed=self._seed,
                 form=self._form,
@@ -121,7 +110,7 @@ class Session:
                 count_on_server=count_on_server,
                 report=self._report,
             )
-            return self._workload.requests(context)
+            return share_of(self._workload, context, first, step)
 
         feeder = Feeder(requests, self._backend, self._options)
         return feeder
@@ -129,66 +118,65 @@ class Session:
     async def _count_on_server(self, feeder: Feeder, request: Request) -> int:
         self._setup_requests.append("a short generation, to learn how the server counts a prompt")
         planned = feeder.plan(request)
-        reply = await attempt(self._backend, Job(0, warmup=True), planned, Clock(), self._options.timeout)
+        reply = await attempt(self._backend, Job(0, 0), planned, Clock(), self._options.timeout)
         if reply.failure:
-            raise ConfigError(self._mask(f"asking the server to count a prompt failed: {reply.failure[1]}"))
+            raise ConfigError(self.mask(f"asking the server to count a prompt failed: {reply.failure[1]}"))
         if not reply.usage.get("prompt_tokens"):
             raise ConfigError('this server does not report prompt counts; use count="model" or "text"')
         return reply.usage["prompt_tokens"]
 
-    async def _measure(self, feeder: Feeder, sources: AsyncExitStack, out: BinaryIO | None) -> Result:
-        transcriber = Transcriber(self._tokenizer, self._form, self._mask)
+    async def _measure(self, feeder: Feeder, sources: AsyncExitStack) -> None:
+        transcriber = Transcriber(self._tokenizer, self._form, self.mask, self._options.worker)
         first_sample = await self._first_sample()
-        recorder = Recorder(self._settings(), transcriber, self._findings, out)
-        if first_sample:
-            recorder.add_sample(first_sample)
-        dispatcher = Dispatcher(self._backend, feeder, self._options, recorder.add)
-        recorder.begin(dispatcher.start)
-        observers = list(self._observers(dispatcher, recorder))
-        for observer in observers:
-            observer.thread.start()
+        start = await self._sink.begin(self._settings())
+        dispatcher = Dispatcher(self._backend, feeder, self._options, start)
+        collector = Collector(dispatcher, transcriber, self._sink)
+        observers = []
+        if first_sample and self._read_metrics:
+            collector.samples.append(first_sample)
+            observers.append(
+                metrics_sampler(self._read_metrics, dispatcher, collector.samples.append, self._report)
+            )
+        for helper in (collector.helper, *observers):
+            helper.thread.start()
         try:
-            await dispatcher.run(Pacer(dispatcher, self._options, self._seed).run)
+            await dispatcher.run(Pacer(dispatcher, feeder, self._options, self._seed).run)
             self._note_early_stop(feeder, dispatcher)
-            await _dismiss(*observers)
+            await dismiss(*observers)
             await self._close_backend(sources)
         except BaseException:
-            remedy = "The records so far are true, but they cover less than was planned."
-            self._findings.insert(0, Finding("interrupted", "The run was interrupted.", remedy))
+            self._findings.insert(0, INTERRUPTED)
             raise
         finally:
             try:
-                await _dismiss(*observers, recorder.helper)
+                await dismiss(*observers, collector.helper)
             finally:
-                self.result = recorder.finish(dispatcher.deadline if dispatcher.reached_deadline else None)
-        return self.result
+                collector.finish()
+                stopped = dispatcher.deadline - dispatcher.start if dispatcher.reached_deadline else None
+                await self._sink.end(
+                    End(transcriber.last_sent if stopped is None else stopped, self._findings)
+                )
 
     def _note_early_stop(self, feeder: Feeder, dispatcher: Dispatcher) -> None:
         options = self._options
-        if dispatcher.reached_deadline or dispatcher.outcomes.total() == options.limit:
+        if dispatcher.reached_deadline or dispatcher.all_issued:
             return
         only_warmup = dispatcher.outcomes.total() == dispatcher.outcomes["warmup"]
         if feeder.error or dispatcher.gave_up:
             cause = dispatcher.gave_up or f"making a request raised {explain(feeder.error or Exception())}"
-            message = self._mask(f"The run stopped early: {cause}.")
+            message = self.mask(f"The run stopped early: {cause}.")
             self._findings.insert(0, Finding("stopped_early", message, "Mend that, and run again."))
         elif options.bounded or only_warmup:
             message = f"The workload ran out after {dispatcher.outcomes.total()} requests."
             self._findings.append(Finding("workload_ended", message, "Supply more, or ask for less."))
 
-    def _observers(self, dispatcher: Dispatcher, recorder: Recorder) -> Iterator[Helper]:
-        if self._options.progress:
-            yield progress_reporter(self._options.progress, dispatcher, self._report)
-        if self._read_metrics:
-            yield metrics_sampler(self._read_metrics, dispatcher, recorder.add_sample, self._report)
-
     def _report(self, finding: Finding) -> None:
         if all(finding.code != known.code for known in self._findings):
-            self._findings.append(evolve(finding, message=self._mask(finding.message)))
+            self._findings.append(evolve(finding, message=self.mask(finding.message)))
 
     @property
     def _read_metrics(self) -> Callable[[], Mapping[str, float]] | None:
-        return getattr(self._backend, "read_metrics", None)
+        return None if self._options.worker else getattr(self._backend, "read_metrics", None)
 
     async def _first_sample(self) -> ServerSample | None:
         """The counters' starting values. A wrong address shows now, before any traffic."""
@@ -197,7 +185,7 @@ class Session:
         try:
             return ServerSample(at=0.0, **await anyio.to_thread.run_sync(self._read_metrics))
         except Exception as error:
-            raise ConfigError(self._mask(f"reading the server's metrics failed: {explain(error)}")) from None
+            raise ConfigError(self.mask(f"reading the server's metrics failed: {explain(error)}")) from None
 
     def _check_descriptors(self) -> None:
         if sys.platform == "win32":
@@ -226,21 +214,12 @@ class Session:
             duration=options.duration,
             warmup=options.warmup,
             timeout=options.timeout,
+            retries=options.retries,
             objectives=options.objectives,
             prices={name: float(price) for name, price in (options.prices or {}).items()},
             started=datetime.now(UTC).isoformat(timespec="milliseconds"),
             versions=dict(_versions()),
         )
-
-
-async def _dismiss(*helpers: Helper) -> None:
-    """Stop helpers without blocking the loop. One that hangs in the user's code is left behind."""
-    for helper in helpers:
-        if not helper.stopping.is_set():
-            helper.stopping.set()
-            with anyio.move_on_after(1, shield=True):
-                while helper.thread.is_alive():
-                    await anyio.sleep(0.001)
 
 
 @cache

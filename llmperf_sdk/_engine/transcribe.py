@@ -1,18 +1,21 @@
 """Turns what a backend reported into a record."""
 
 from collections.abc import Callable
+from hashlib import blake2b
 from itertools import pairwise
 from typing import Any
 
 import msgspec
 from attrs import define, evolve
 
+from llmperf_sdk._engine.messages import Finished
 from llmperf_sdk._plan.counting import PromptCounter
 from llmperf_sdk._protocols import Form, Request, Tokenizer
 from llmperf_sdk._protocols.constraint import judge
 from llmperf_sdk._protocols.reply import Transcript
 from llmperf_sdk._protocols.request import prompt_json
 from llmperf_sdk._results.record import Status, ToolCall
+from llmperf_sdk._results.records import encode_fields
 from llmperf_sdk._results.tokens import has_end_token, share_out, time_per_token
 
 
@@ -20,8 +23,9 @@ from llmperf_sdk._results.tokens import has_end_token, share_out, time_per_token
 class Job:
     """One request that fell due. Times are on the run's clock."""
 
+    number: int
     index: int
-    warmup: bool
+    warmup: bool = False
     stage: int | None = None
     conversation: int | None = None
     turn: int | None = None
@@ -30,34 +34,48 @@ class Job:
     transcript: Transcript | None = None
     response_id: str | None = None
     status: Status = "dropped"
+    earlier_errors: tuple[str, ...] = ()
+    retry_time: float | None = None
 
 
 class Transcriber:
-    def __init__(self, tokenizer: Tokenizer | None, form: Form, mask: Callable[[str], str]) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer | None, form: Form, mask: Callable[[str], str], worker: int | None
+    ) -> None:
         self._tokenizer = tokenizer
         self._count_prompt = PromptCounter(tokenizer, form) if tokenizer is not None else None
         self._mask = mask
-        self._prompts_seen: set[int] = set()
+        self._worker = worker
+        self.last_sent: float | None = None
+        """Of the measured requests, in seconds from the start."""
 
-    def record(self, job: Job, start: float) -> dict[str, Any]:
-        fields: dict[str, Any] = {"index": job.index, "status": job.status}
+    def finish(self, job: Job, start: float) -> Finished:
+        wire = prompt_json(job.request) if job.request and job.transcript else None
+        fields = self._fields(job, start, wire or b"")
+        if not job.warmup and (sent_at := fields.get("sent_at")) is not None:
+            self.last_sent = max(sent_at, self.last_sent or sent_at)
+        digest = None if wire is None else int.from_bytes(blake2b(wire, digest_size=8).digest())
+        return Finished(job.number, encode_fields(fields), digest)
+
+    def _fields(self, job: Job, start: float, wire: bytes) -> dict[str, Any]:
+        fields: dict[str, Any] = {"index": job.index, "status": job.status, "worker": self._worker}
         fields |= {"stage": job.stage, "conversation": job.conversation, "turn": job.turn}
+        if job.earlier_errors:
+            fields["earlier_errors"] = [self._clean(error) for error in job.earlier_errors]
+            fields |= {"attempts": len(job.earlier_errors) + 1, "retry_time": job.retry_time}
         if job.request:
             fields["label"] = job.request.label and self._clean(job.request.label)
             fields["think_time"] = job.request.think_time if (job.turn or 0) > 1 else None
         if job.due is not None:
             fields["due_at"] = job.due - start
         if job.request and job.transcript:
-            fields |= self._prompt(job.request, job.transcript)
+            fields |= self._prompt(job.request, job.transcript, wire)
             fields |= self._reply(job.transcript, start, ok=job.status == "ok")
             fields |= self._asked_for(job.request, job.transcript, ok=job.status == "ok")
             fields["response_id"] = self._clean(str(job.response_id)) if job.response_id else None
         return fields
 
-    def _prompt(self, request: Request, transcript: Transcript) -> dict[str, Any]:
-        wire = prompt_json(request)
-        repeated = hash(wire) in self._prompts_seen
-        self._prompts_seen.add(hash(wire))
+    def _prompt(self, request: Request, transcript: Transcript, wire: bytes) -> dict[str, Any]:
         tokens = server = transcript.usage.get("prompt_tokens")
         if tokens is None:
             tokens = request.prompt_tokens
@@ -67,7 +85,6 @@ class Transcriber:
             "prompt": self._mask(request.prompt) if isinstance(request.prompt, str) else None,
             "prompt_ids": () if isinstance(request.prompt, str | None) else tuple(request.prompt),
             "messages": request.messages and tuple(msgspec.json.decode(self._mask(wire.decode()))),
-            "repeated_prompt": repeated,
             "prompt_tokens": tokens,
             "prompt_counted_by": _counted_by(server, tokens),
             "requested_prompt_tokens": request.prompt_tokens,

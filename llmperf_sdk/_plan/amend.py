@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import repeat
+from itertools import islice, repeat
 from random import Random
 from typing import Any
 
 import attrs
 
 from llmperf_sdk._errors import ConfigError, check_choice
+from llmperf_sdk._plan.synthetic import Synthetic
 from llmperf_sdk._protocols import Context, Request, Workload
 from llmperf_sdk._protocols.abilities import describe
 
@@ -40,6 +41,15 @@ def reseed(workload: Workload, purpose: str) -> Workload:
         fresh.inner = reseed(fresh.inner, purpose)
     object.__setattr__(fresh, "seed", Random(f"{seed} {purpose}").getrandbits(48))  # it may be frozen
     return fresh
+
+
+def share_of(workload: Workload, context: Context, first: int, step: int) -> Iterable[Request]:
+    """Every ``step``-th request. Our own workloads leave the others unwritten; a subclass may differ."""
+    if type(workload) is _Amended:
+        return workload.requests(context, first, step)
+    if type(workload) is Synthetic:
+        return workload._share(context, first, step)
+    return islice(workload.requests(context), first, None, step)
 
 
 @attrs.frozen
@@ -81,9 +91,9 @@ class _Amended(Wrapped):
             shown["constraint"] = {constraint.kind: getattr(constraint, constraint.kind)}
         return super().describe() | shown
 
-    def requests(self, context: Context) -> Iterator[Request]:
+    def requests(self, context: Context, first: int = 0, step: int = 1) -> Iterator[Request]:
         checking = attrs.evolve(context, check=lambda request: context.check(self._amended(request)))
-        return map(self._amended, super().requests(checking))
+        return map(self._amended, share_of(self.inner, checking, first, step))
 
     def _amended(self, request: Request) -> Request:
         later = [self._amended(turn) for turn in request.follow_ups]

@@ -1,11 +1,11 @@
 """Lays a load out as stages and due times. It is arithmetic alone: nothing here waits."""
 
 import math
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise, takewhile
 from random import Random
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from llmperf_sdk._plan.loads import Concurrency, Load, Ramp, Rate, Replay, Stages
 from llmperf_sdk._protocols.abilities import describe
@@ -97,7 +97,24 @@ class Arrivals:
             position += self._gap(stage.shape)
         self._next = max(0.0, position - expected)
 
+    def lead_in(self, first: OpenStage) -> Iterator[float]:
+        """For warm-up: the first stage's opening rate, without end."""
+        return self.within(evolve(first, seconds=math.inf, last_rate=first.first_rate))
+
     def _gap(self, shape: Rate) -> float:
         if shape.cv:
             return self._random.gammavariate(shape.cv**-2, shape.cv**2)
         return 1.0 if shape.arrivals == "constant" else self._random.expovariate(1)
+
+
+def timetable(
+    stages: Sequence[OpenStage], seed: int, warmup: int, seconds: float, until: float
+) -> Iterator[float]:
+    """Every due time of a run, for ``seconds`` after its warm-up, and none past ``until``."""
+    arrivals = Arrivals(seed)
+    *lead_in, begin = islice(arrivals.lead_in(stages[0]), warmup + 1)
+    yield from (due for due in lead_in if due < until)
+    end = min(begin + seconds, until) - _ROUNDING
+    for stage in stages:
+        yield from takewhile(lambda due: due < end, (begin + offset for offset in arrivals.within(stage)))
+        begin += stage.seconds

@@ -140,15 +140,15 @@ class Columns:
 
     @property
     def send_lag(self) -> Values:
-        return np.asarray(self.sent_at - self.due_at)
+        return np.asarray(self.sent_at - either(self.retry_time, 0) - self.due_at)
 
     @property
     def ttft_from_due(self) -> Values:
-        return np.asarray(self.send_lag + self.ttft)
+        return np.asarray(self.sent_at - self.due_at + self.ttft)
 
     @property
     def latency_from_due(self) -> Values:
-        return np.asarray(self.send_lag + self.latency)
+        return np.asarray(self.sent_at - self.due_at + self.latency)
 
     @property
     def began_at(self) -> Values:

@@ -67,7 +67,9 @@ def as_texts(objectives: Iterable[Objective | str] | Objective | str) -> tuple[s
 def judged(records: Columns, metric: str) -> Values:
     """The values that an objective limits. Waiting on our side counts too: for a timetable, or to retry."""
     values: Values = getattr(records, metric)
-    return values if metric == "tpot" else values + either(records.send_lag, either(records.retry_time, 0))
+    return (
+        values if metric == "tpot" else values + either(records.send_lag, 0) + either(records.retry_time, 0)
+    )
 
 
 def meets_all(ok: Columns, objectives: Iterable[Objective]) -> Mask:

@@ -123,7 +123,9 @@ class RequestRecord:
 
     @property
     def send_lag(self) -> float | None:
-        return None if self.due_at is None or self.sent_at is None else self.sent_at - self.due_at
+        if self.due_at is None or self.sent_at is None:
+            return None
+        return self.sent_at - (self.retry_time or 0.0) - self.due_at
 
     @property
     def ttft_from_due(self) -> float | None:
@@ -135,7 +137,7 @@ class RequestRecord:
 
     def _from_due(self, from_sent: float | None) -> float | None:
         lag = self.send_lag
-        return None if from_sent is None or lag is None else lag + from_sent
+        return None if from_sent is None or lag is None else lag + (self.retry_time or 0.0) + from_sent
 
 
 @frozen(kw_only=True)

@@ -38,7 +38,8 @@ class HTTPBackend(ABC):
         stream: without it there is no first token, only latency.
         temperature, top_p, top_k, seed, stop, extra_body: defaults for requests that do not set them.
         transport: "tuned", "httpx", or "auto" for the tuned one wherever it can run.
-        verify: True, False, a CA file or folder, or an SSL context (which may hold a client certificate).
+        verify: True, False, a CA file or folder, or an SSL context.
+        cert: a client certificate: one PEM file that holds its key too, or (certificate, key) files.
         http2: offer HTTP/2, through httpx.
         client: an httpx client to send through. The caller closes it.
         metrics: read the server's Prometheus page during runs: True for /metrics on its host, or a URL.
@@ -75,6 +76,7 @@ class HTTPBackend(ABC):
         extra_body: Mapping[str, Any] | None = None,
         transport: Literal["auto", "tuned", "httpx"] = "auto",
         verify: endpoint.Verify = True,
+        cert: endpoint.Cert = None,
         http2: bool = False,
         client: httpx.AsyncClient | None = None,
         metrics: bool | str = False,
@@ -125,9 +127,8 @@ class HTTPBackend(ABC):
         )
         self.read_metrics: Callable[[], Mapping[str, float]] | None = None
         self._wanted_transport, self._http2, self._client = transport, http2, client
-        self._tls: ssl.SSLContext | None = None
-        if any(url.scheme == "https" for url in urls):
-            self._tls = endpoint.tls_context(verify)
+        self._trust = (verify, cert) if any(url.scheme == "https" for url in urls) else None
+        self._tls: ssl.SSLContext | None = self._trust and endpoint.tls_context(*self._trust)
         self._transport: TunedTransport | PortableTransport | None = None
         self._setup_requests: tuple[str, ...] = ()
 
@@ -192,6 +193,19 @@ class HTTPBackend(ABC):
 
     def __repr__(self) -> str:
         return f"<{self.name} backend for {self.model!r} at {self.url}>"
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For workers. An SSL context cannot be pickled, so each builds its own."""
+        return vars(self) | {"_tls": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._tls = self._trust and endpoint.tls_context(*self._trust)
 
     def prepare(self, request: Request) -> bytes:
         self._refuse_unsupported(request)

@@ -17,6 +17,7 @@ from llmperf_sdk._protocols.reply import ErrorKind
 from llmperf_sdk.http._secrets import HIDDEN
 
 Verify = bool | str | PathLike[str] | ssl.SSLContext
+Cert = str | PathLike[str] | tuple[str | PathLike[str], str | PathLike[str]] | None
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
@@ -72,7 +73,20 @@ def clean_headers(headers: Mapping[str, str]) -> dict[str, str]:
     return {name.lower(): value.strip() for name, value in headers.items()}
 
 
-def tls_context(verify: Verify) -> ssl.SSLContext:
+def tls_context(verify: Verify, cert: Cert) -> ssl.SSLContext:
+    if cert is not None and isinstance(verify, ssl.SSLContext):
+        raise ConfigError("with an SSL context as verify, load the client certificate into that context")
+    context = _trusting(verify)
+    try:
+        if cert is not None:
+            certificate, key = cert if isinstance(cert, tuple | list) else (cert, None)
+            context.load_cert_chain(certificate, key, password="")  # else OpenSSL asks at the terminal
+    except (OSError, TypeError, ValueError) as error:
+        raise ConfigError(f"cert: cannot load a certificate and its unencrypted key: {error}") from None
+    return context
+
+
+def _trusting(verify: Verify) -> ssl.SSLContext:
     if isinstance(verify, ssl.SSLContext):
         return verify
     if isinstance(verify, bool):

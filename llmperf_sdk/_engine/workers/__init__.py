@@ -1,0 +1,1 @@
+"""Splits one plan over several processes, and merges their records."""

@@ -1,0 +1,37 @@
+"""Accounts for the requests of a worker that died."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice, repeat
+
+from llmperf_sdk._engine.messages import Finished
+from llmperf_sdk._engine.options import Options
+from llmperf_sdk._engine.workers.remote import Remote
+from llmperf_sdk._plan.schedule import OpenStage, timetable
+from llmperf_sdk._results.records import encode_fields
+
+
+def lost_requests(remote: Remote, options: Options, seed: int, elapsed: float) -> Iterator[Finished]:
+    """Those that it had begun are cancelled. The rest of its share is dropped, as far as the plan tells."""
+    planned = islice(_due_times(options, seed, elapsed), remote.number, options.limit, options.workers)
+    own = 0
+    while (due := next(planned, False)) is not False or own < remote.issued:
+        number, begun = remote.number + own * options.workers, own < remote.issued
+        if not (begun and remote.reported[own]):
+            fields = {
+                "index": number if number < options.warmup else number - options.warmup,
+                "status": "cancelled" if begun else "dropped",
+                "error": str(remote.fault),
+                "error_kind": "worker",
+                "worker": remote.number,
+                "due_at": None if due is False else due,
+            }
+            yield Finished(number, encode_fields(fields), None)
+        own += 1
+
+
+def _due_times(options: Options, seed: int, elapsed: float) -> Iterable[float | None]:
+    stages = [stage for stage in options.stages if isinstance(stage, OpenStage)]
+    if stages and len(stages) == len(options.stages):
+        return timetable(stages, seed, options.warmup, options.seconds, elapsed)
+    by_count = options.limit is not None and options.duration is None and not options.staged
+    return repeat(None, options.limit or 0) if by_count else ()

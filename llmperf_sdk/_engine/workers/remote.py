@@ -1,0 +1,108 @@
+"""The coordinator's view of one worker."""
+
+import threading
+import time
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from llmperf_sdk._engine.messages import Batch, End
+from llmperf_sdk._engine.recorder import Recorder
+from llmperf_sdk._engine.workers import talk
+from llmperf_sdk._errors import ConfigError, LLMPerfError, explain
+from llmperf_sdk._protocols.executor import Link
+
+_PINGS = 16
+_PING_SECONDS = 30
+
+
+class Remote:
+    def __init__(self, number: int, link: Link, recorder: Recorder, plan: list[bytes]) -> None:
+        self.number = number
+        self._link = link
+        self._recorder = recorder
+        self._times: SimpleQueue[tuple[talk.Time, float]] = SimpleQueue()
+        self._offset = 0.0
+        self.ready: talk.Ready | None = None
+        self.end: End | None = None
+        self.fault: LLMPerfError | None = None
+        self.heard_at = time.perf_counter()
+        self.issued = 0
+        self.outcomes: dict[str, int] = {}
+        self.reported = bytearray()
+        """For each of its own requests in turn, whether the record has come."""
+        self._lock = threading.Lock()
+        self.thread = threading.Thread(target=self._listen, args=[plan], name="llmperf link", daemon=True)
+
+    @property
+    def done(self) -> bool:
+        return self.end is not None or self.fault is not None
+
+    def tell(self, message: bytes) -> None:
+        with suppress(OSError, EOFError):  # the listener hears of it too
+            self._link.send(message)
+
+    def measure_clock(self) -> dict[str, Any]:
+        """By the quickest of some round trips: its reading was taken within half of that trip's middle."""
+        assert self.ready
+        trips = []
+        for _ in range(_PINGS):
+            asked = time.perf_counter()
+            self.tell(talk.TIME)
+            try:
+                reading, answered = self._times.get(timeout=_PING_SECONDS)
+            except Empty:
+                raise LLMPerfError(f"worker {self.number} stopped answering before the run began") from None
+            trips.append(((answered - asked) / 2, (answered + asked) / 2, reading.monotonic, reading.wall))
+        uncertainty, middle, monotonic, wall = min(trips)
+        self._offset = monotonic - middle
+        wall_offset = wall - (middle + time.time() - time.perf_counter())
+        return {"host": self.ready.host, "clock_offset": wall_offset, "clock_uncertainty": uncertainty}
+
+    def start_at(self, moment: float) -> None:
+        self.heard_at = time.perf_counter()
+        self.tell(repr(moment + self._offset).encode())
+
+    def give_up(self, why: str, kind: type[LLMPerfError] = LLMPerfError) -> None:
+        """From here on, nothing that it sends is recorded."""
+        with self._lock:
+            if not self.done:
+                self.fault = kind(f"worker {self.number} {why}")
+
+    def _listen(self, plan: list[bytes]) -> None:
+        try:
+            for part in plan:
+                self.tell(part)
+            while not self.done:
+                message = talk.decode(self._link.receive())
+                self.heard_at = time.perf_counter()
+                self._take(message)
+        except (OSError, EOFError):
+            self.give_up("died")
+        except Exception as error:
+            self.give_up(f"was lost: {explain(error)}")
+
+    def _take(self, message: talk.Message) -> None:
+        if isinstance(message, talk.Time):
+            self._times.put((message, self.heard_at))
+        elif isinstance(message, talk.Ready):
+            self.ready = message
+        elif isinstance(message, talk.Refused):
+            self.give_up(
+                f"could not run: {message.message}", ConfigError if message.bad_input else LLMPerfError
+            )
+        else:
+            with self._lock:
+                if self.done:
+                    return
+                if isinstance(message, End):
+                    self.end = message
+                else:
+                    self._keep(message)
+
+    def _keep(self, batch: Batch) -> None:
+        self.reported += bytes(batch.issued - self.issued)
+        self.issued, self.outcomes = batch.issued, batch.outcomes
+        for finished in batch.finished:
+            self.reported[finished.number // self._recorder.workers] = True
+        self._recorder.add(batch, self.number)
