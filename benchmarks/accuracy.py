@@ -1,9 +1,11 @@
 """The SDK's own error: each request's reported times against the metronome's log. Linux only.
 
-python benchmarks/accuracy.py [--streams 256] [--transport tuned] [--repeats 3]
+python benchmarks/accuracy.py [--streams 256] [--transport httpx] [--https] [--workers 2] [--blocked-host]
 """
 
 import argparse
+import asyncio
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -12,6 +14,11 @@ import numpy as np
 from metronome import metronome
 
 import llmperf_sdk as lp
+
+
+def cpu_seconds() -> float:
+    """Of this process, and of its children that have ended."""
+    return sum(os.times()[:4])
 
 
 def streams_open(truth: list[dict]) -> tuple[float, float]:
@@ -23,16 +30,36 @@ def streams_open(truth: list[dict]) -> tuple[float, float]:
     )
 
 
-def measure(tokenizer: lp.Tokenizer, streams: int, transport: str) -> dict[str, float]:
-    with metronome() as server, tempfile.TemporaryDirectory() as folder:
-        backend = lp.get_backend("openai", url=server.url, model="metronome", transport=transport)
-        workload = lp.Synthetic(tokenizer, prompt_tokens=128, output_tokens=64)
-        cpu = time.process_time()
-        result = lp.run(
-            backend, workload, lp.Concurrency(streams), requests=8 * streams, out=Path(folder, "run.jsonl")
+async def in_a_busy_host(*arguments, **options) -> lp.Result:
+    async def block() -> None:
+        while True:
+            time.sleep(0.005)
+            await asyncio.sleep(0.005)
+
+    blocking = asyncio.create_task(block())
+    try:
+        return await lp.arun(*arguments, **options)
+    finally:
+        blocking.cancel()
+
+
+def measure(tokenizer: lp.Tokenizer, args: argparse.Namespace) -> dict[str, float]:
+    requests = max(8 * args.streams, 1024)
+    with metronome(https=args.https) as server, tempfile.TemporaryDirectory() as folder:
+        access = {"url": server.url, "verify": server.verify, "transport": args.transport}
+        backend = lp.get_backend("openai", model="metronome", **access)
+        plan = (
+            backend,
+            lp.Synthetic(tokenizer, prompt_tokens=128, output_tokens=64),
+            lp.Concurrency(args.streams),
         )
-        cpu = time.process_time() - cpu
-    if result.summary.succeeded != 8 * streams:
+        options = {"requests": requests, "workers": args.workers, "out": Path(folder, "run.jsonl")}
+        cpu = cpu_seconds()
+        result = (
+            asyncio.run(in_a_busy_host(*plan, **options)) if args.blocked_host else lp.run(*plan, **options)
+        )
+        cpu = cpu_seconds() - cpu
+    if result.summary.succeeded != requests:
         raise SystemExit(f"some requests failed:\n{result}")
     truth = [server.truth[record.response_id] for record in result.records]
     figures = {}
@@ -51,9 +78,12 @@ def main() -> None:
     parser.add_argument("--streams", type=int, default=256)
     parser.add_argument("--transport", default="auto")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--https", action="store_true")
+    parser.add_argument("--blocked-host", action="store_true", help="block the event loop 5 ms in every 10")
     args = parser.parse_args()
     tokenizer = lp.get_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct")
-    runs = [measure(tokenizer, args.streams, args.transport) for _ in range(args.repeats)]
+    runs = [measure(tokenizer, args) for _ in range(args.repeats)]
     print(f"{'':32}{'median':>9}   each run")
     for name in runs[0]:
         values = [run[name] for run in runs]

@@ -13,6 +13,8 @@
  *   --prompt-tokens N  what `usage` reports, since there is no tokenizer (1)
  *   --log FILE         a JSON line per finished request, complete after SIGTERM
  *   --log-bodies       add each request body to the log
+ *   --faults SHARE     break this share of the replies, in six ways; the log names each `fault`
+ *   --pem FILE         serve HTTPS with this key and certificate (build with -DTLS -lssl -lcrypto)
  *   --seconds X        stop by itself after this long (600)
  *
  * A log line has `id` (the number in the reply's "cmpl-" id), `tokens`, and three CLOCK_MONOTONIC
@@ -35,13 +37,20 @@
 #include <sys/timerfd.h>
 #include <time.h>
 #include <unistd.h>
+#ifdef TLS
+#include <openssl/ssl.h>
+static SSL_CTX *tls_context;
+#endif
 
 enum { MAX_FDS = 65536, MAX_REQUEST = 64 << 20 };
+enum { SOUND, HTTP_500, HTTP_429, RESET, CUT, ERROR_EVENT, STALL };
+static const char *const FAULTS[] = {"", "500", "429", "reset", "cut", "error", "stall"};
 
 typedef struct {
     char *in, *out; /* unparsed request bytes; reply bytes the socket has not yet taken */
     size_t in_len, in_cap, out_len, request_len, body_at;
-    int busy, chat, usage, tokens, sent;
+    int busy, chat, usage, tokens, sent, fault;
+    void *tls;
     unsigned epoch; /* grows on close, so that a closed connection's beats are ignored */
     int64_t id, arrived_ns, first_ns;
 } Conn;
@@ -52,6 +61,7 @@ static Beat *heap;
 static size_t heap_len, heap_cap;
 static int poller, log_bodies, prompt_tokens = 1;
 static int64_t ttft_ns = 50000000, itl_ns = 10000000, requests;
+static double fault_share;
 static FILE *log_file;
 static volatile sig_atomic_t stopping;
 
@@ -89,13 +99,16 @@ static void watch(int op, int fd, unsigned events) {
 }
 
 static void drop(int fd) {
+#ifdef TLS
+    SSL_free(conns[fd].tls);
+#endif
     free(conns[fd].in);
     free(conns[fd].out);
     conns[fd] = (Conn){.epoch = conns[fd].epoch + 1};
     close(fd);
 }
 
-static void put(int fd, const char *data, size_t len) {
+static void put_raw(int fd, const char *data, size_t len) {
     Conn *c = &conns[fd];
     ssize_t taken = c->out_len ? 0 : send(fd, data, len, MSG_NOSIGNAL);
     if (taken < 0) taken = 0; /* a dead peer is noticed by the next read */
@@ -104,6 +117,35 @@ static void put(int fd, const char *data, size_t len) {
     memcpy(c->out + c->out_len, data + taken, len - taken);
     c->out_len += len - taken;
     watch(EPOLL_CTL_MOD, fd, EPOLLIN | EPOLLOUT);
+}
+
+#ifdef TLS
+/* TLS runs over memory buffers, so that requests keep the kernel's stamp. */
+static void put_encrypted(int fd) {
+    char data[16384];
+    for (int len; (len = BIO_read(SSL_get_wbio(conns[fd].tls), data, sizeof data)) > 0;) put_raw(fd, data, len);
+}
+
+static ssize_t decrypt(int fd, ssize_t got) {
+    Conn *c = &conns[fd];
+    if (!c->tls) {
+        SSL_set_accept_state(c->tls = SSL_new(tls_context));
+        SSL_set_bio(c->tls, BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
+    }
+    BIO_write(SSL_get_rbio(c->tls), c->in + c->in_len, got);
+    c->in = realloc(c->in, c->in_cap = c->in_len + got + 32768); /* a record may have begun earlier */
+    got = 0;
+    for (int len; (len = SSL_read(c->tls, c->in + c->in_len + got, c->in_cap - c->in_len - got - 1)) > 0;) got += len;
+    put_encrypted(fd);
+    return got;
+}
+#endif
+
+static void put(int fd, const char *data, size_t len) {
+#ifdef TLS
+    if (conns[fd].tls) return SSL_write(conns[fd].tls, data, len), put_encrypted(fd);
+#endif
+    put_raw(fd, data, len);
 }
 
 static void flush(int fd) {
@@ -170,6 +212,14 @@ static void begin(int fd) {
         c->tokens = limit && atoi(limit) > 0 ? atoi(limit) : 16;
         c->usage = usage && *usage == 't';
         c->busy = 1, c->sent = 0, c->id = requests++;
+        c->fault = drand48() < fault_share ? 1 + lrand48() % STALL : SOUND;
+        if (c->fault && log_file)
+            fprintf(log_file, "{\"id\":%lld,\"fault\":\"%s\"}\n", (long long)c->id, FAULTS[c->fault]);
+        if (c->fault == HTTP_500 || c->fault == HTTP_429) {
+            reply(fd, c->fault == HTTP_500 ? "500 Error" : "429 Too Many Requests", "{\"error\":\"injected\"}");
+            consume(c);
+            continue;
+        }
         static const char head[] = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n"
                                    "transfer-encoding: chunked\r\n\r\n";
         put(fd, head, sizeof head - 1);
@@ -188,10 +238,23 @@ static void record(const Conn *c, int64_t last_ns) {
     fputs("}\n", log_file);
 }
 
+static void break_off(int fd) {
+    Conn *c = &conns[fd];
+    char text[1024];
+    if (c->fault == STALL) return;
+    if (c->fault == RESET) return setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger)), drop(fd);
+    int len = c->fault == ERROR_EVENT ? event(text, c, "\"error\":\"injected\"") : 0;
+    if (len) len += sprintf(text + len, "e\r\ndata: [DONE]\n\n\r\n");
+    put(fd, text, len + sprintf(text + len, "0\r\n\r\n"));
+    consume(c);
+    begin(fd);
+}
+
 static void beat(Beat b) {
     Conn *c = &conns[b.fd];
     if (c->epoch != b.epoch) return;
     char text[1536], rest[256];
+    if (c->fault && c->sent == c->tokens / 2) return break_off(b.fd);
     int last = ++c->sent == c->tokens;
     sprintf(rest, "\"choices\":[{\"index\":0,%s,\"logprobs\":null,\"finish_reason\":%s}]",
             c->chat ? "\"delta\":{\"content\":\" the\"}" : "\"text\":\" the\"", last ? "\"length\"" : "null");
@@ -221,6 +284,9 @@ static void receive(int fd) {
     ssize_t got = recvmsg(fd, &message, 0);
     if (got < 0 && errno == EAGAIN) return;
     if (got <= 0 || c->in_len > MAX_REQUEST) return drop(fd);
+#ifdef TLS
+    if (tls_context) got = decrypt(fd, got);
+#endif
     c->in[c->in_len += got] = 0;
     if (c->busy) return;
     c->arrived_ns = now(); /* less the time that the bytes waited in the kernel, which stamps by wall clock */
@@ -244,6 +310,14 @@ int main(int argc, char **argv) {
         else if (!strcmp(flag, "--itl-ms")) itl_ns = atof(value) * 1e6;
         else if (!strcmp(flag, "--prompt-tokens")) prompt_tokens = atoi(value);
         else if (!strcmp(flag, "--seconds")) lifetime = atof(value);
+        else if (!strcmp(flag, "--faults")) fault_share = atof(value);
+#ifdef TLS
+        else if (!strcmp(flag, "--pem")) {
+            tls_context = SSL_CTX_new(TLS_server_method());
+            if (SSL_CTX_use_certificate_chain_file(tls_context, value) != 1 ||
+                SSL_CTX_use_PrivateKey_file(tls_context, value, SSL_FILETYPE_PEM) != 1) return perror(value), 2;
+        }
+#endif
         else if (!strcmp(flag, "--log")) { if (!(log_file = fopen(value, "w"))) return perror(value), 2; }
         else return fprintf(stderr, "metronome: unknown option %s\n", flag), 2;
     }

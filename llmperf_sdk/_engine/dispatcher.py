@@ -35,7 +35,7 @@ class Dispatcher:
         self._feeder = feeder
         self._options = options
         self._first, self._step = (0, 1) if options.worker is None else (options.worker, options.workers)
-        self._own_limit = options.limit and options.own(options.limit)
+        self.own_limit = options.limit and options.own(options.limit)
         self._refusals = Refusals()
         self._stage_starts = [*accumulate((s.seconds for s in options.stages[:-1]), initial=0.0)]
         self._pacing = anyio.CancelScope()
@@ -178,7 +178,7 @@ class Dispatcher:
             return None
         options, number = self._options, self._first + self._step * self.issued
         self.issued += 1
-        if self.all_issued:
+        if self._all_issued:
             self._stop()
         if number < options.warmup:
             return Job(number, number, warmup=True)
@@ -189,11 +189,11 @@ class Dispatcher:
         return job
 
     @property
-    def all_issued(self) -> bool:
-        return self.issued == self._own_limit
+    def _all_issued(self) -> bool:
+        return self.issued == self.own_limit
 
     def _is_over(self, moment: float) -> bool:
-        if self.all_issued or self.gave_up:
+        if self._all_issued or self.gave_up:
             return True
         late = moment >= self.deadline - _ROUNDING
         self.reached_deadline |= late
@@ -218,7 +218,7 @@ class Dispatcher:
             self.in_flight -= 1
             self.outcomes["warmup" if job.warmup else job.status] += 1
             self.finished.append(job)
-        if (reason := self._refusals.hopeless(transcript)) and not self.all_issued:
+        if (reason := self._refusals.hopeless(transcript)) and not self._all_issued:
             self._give_up(reason)
         elif transcript.failure and (transcript.failure[0] == "client" or self._refusals.many):
             await anyio.sleep(0.05)  # failing takes no time, so this stream would use up the whole run

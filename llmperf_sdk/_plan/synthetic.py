@@ -98,12 +98,10 @@ class Synthetic:
         }
 
     def requests(self, context: Context) -> Iterator[Request]:
-        return self.share(context, 0, 1)
+        return self._share(context, 0, 1)
 
-    def share(self, context: Context, first: int, step: int) -> Iterator[Request]:
+    def _share(self, context: Context, first: int, step: int) -> Iterator[Request]:
         """Every ``step``-th of ``requests``, from number ``first``. The others' prompts are not written."""
-        check_count("first", first, 0)
-        check_count("step", step)
         seed = context.seed if self.seed is None else self.seed
         writer = PromptWriter(
             self.tokenizer,

@@ -181,28 +181,3 @@ def test_a_seed_gives_one_text_whatever_came_before(kind):
 def test_a_long_prompt_repeats_no_sentence():
     sentences = lp.exact_prompt(Words(), 20_000, seed=0).split(".")
     assert len(set(sentences)) > 0.99 * len(sentences)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"prompt_tokens": lp.Lengths.normal(60, 9), "output_tokens": [1, 5], "text": "random"},
-        {"system": "Be brief.", "prefix_tokens": 9, "prefixes": 7},
-        {"turns": 3, "turn_tokens": [4, 20], "output_tokens": lp.Lengths.uniform(1, 99)},
-    ],
-)
-@pytest.mark.parametrize(("first", "step"), [(0, 1), (1, 3), (7, 2)])
-def test_a_share_is_a_slice_of_the_requests(options, first, step):
-    workload = lp.Synthetic(Words(), **{"prompt_tokens": 40, "output_tokens": 2} | options)
-    context = lp.Context(seed=5, form="chat")
-    expected = list(islice(workload.requests(context), first, 60, step))
-    assert list(islice(workload.share(context, first, step), len(expected))) == expected
-
-
-def test_a_share_writes_only_its_own_prompts():
-    tokenizer = Words()
-    tokenizer.vocab_size = None
-    workload = lp.Synthetic(tokenizer, prompt_tokens=100, output_tokens=1)
-    list(islice(workload.share(lp.Context(), 50, 50), 3))
-    assert tokenizer.sizes.count(100) == 3
