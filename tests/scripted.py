@@ -1,6 +1,6 @@
 """A mock HTTP server on real loopback sockets, which answers each request from a script.
 
-A script is a list of steps: bytes to write, seconds to pause, a function to call, or CLOSE, RESET or HOLD.
+A script is a list of steps: bytes to write, seconds to pause, a function to call, or a way to end.
 """
 
 import json
@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 import llmperf_sdk as lp
 
 CLOSE, RESET, HOLD = "close", "reset", "hold open until the client leaves"
+HALF_CLOSE = "stop writing, and go on reading"
 DONE = b"data: [DONE]\n\n"
 LAST_CHUNK = b"0\r\n\r\n"
 
@@ -36,8 +37,8 @@ class Seen:
 class Server:
     """Request N gets script N, and the last script repeats. A script may be a function of the request."""
 
-    def __init__(self, *scripts, tls=None, host="127.0.0.1"):
-        """``tls`` is a ``trustme.CA``."""
+    def __init__(self, *scripts, tls=None, host="127.0.0.1", clients=None):
+        """``tls`` is a ``trustme.CA``, and ``clients`` the one that must vouch for a client."""
         self.requests: list[Seen] = []
         self.connections = 0
         self._scripts = scripts
@@ -45,6 +46,9 @@ class Server:
         if tls:
             self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             tls.issue_cert(host, "localhost").configure_cert(self._tls)
+        if clients:
+            clients.configure_trust(self._tls)
+            self._tls.verify_mode = ssl.CERT_REQUIRED
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self._listener = socket.create_server((host, 0), family=family, backlog=512)
         self._address = self._listener.getsockname()[:2]
@@ -61,6 +65,11 @@ class Server:
         return self
 
     def __exit__(self, *error):
+        self.stop()
+
+    def stop(self):
+        if self._stopping.is_set():
+            return
         self._stopping.set()
         socket.create_connection(self._address).close()  # wakes accept on every system
         self._acceptor.join()
@@ -109,7 +118,9 @@ class Server:
             else:
                 if step == RESET:
                     sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-                elif step == HOLD:
+                elif step == HALF_CLOSE:
+                    socket.socket.shutdown(sock, socket.SHUT_WR)
+                if step in (HOLD, HALF_CLOSE):
                     sock.recv(1)
                 return False
         return True

@@ -7,6 +7,7 @@ import ssl
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import chain
 from typing import Any, ClassVar, Literal, Self
 
 import attrs
@@ -21,6 +22,7 @@ from llmperf_sdk.http._portable import PortableTransport
 from llmperf_sdk.http._prometheus import MetricsPage
 from llmperf_sdk.http._secrets import Mask, masked, secrets_in
 from llmperf_sdk.http._tuned import TunedTransport, why_not_tuned
+from llmperf_sdk.http._unlogged import unlogged
 
 _SETTINGS = ("temperature", "top_p", "top_k", "seed", "stop")
 _MAX_MODELS_SHOWN = 12
@@ -118,12 +120,8 @@ class HTTPBackend(ABC):
             self._metrics_url = self._url.copy_with(raw_path=b"/metrics")
         urls = [self._url, *filter(None, [self._metrics_url])]
         self.mask = Mask(
-            [key, *(url.password or url.username for url in urls), *secrets_in(extra_body)],
-            [
-                *given.items(),
-                *(pair for url in urls for pair in url.params.multi_items()),
-                *_from_client(client),
-            ],
+            [key, *secrets_in(extra_body)],
+            [*given.items(), *chain.from_iterable(map(endpoint.suspects_in, urls)), *_from_client(client)],
         )
         self.read_metrics: Callable[[], Mapping[str, float]] | None = None
         self._wanted_transport, self._http2, self._client = transport, http2, client
@@ -229,11 +227,13 @@ class HTTPBackend(ABC):
         """A copy with connections of its own, so that runs can share a backend."""
         session = copy.copy(self)
         proxy = None if self._client else endpoint.proxy_for(self._url)
+        session.mask = self.mask.extended(endpoint.suspects_in_proxy(proxy))
         portable = PortableTransport(self._headers, self._tls, proxy, self._http2, self._client)
         obstacle = why_not_tuned(proxy=bool(proxy), http2=self._http2, client=bool(self._client))
         if obstacle and self._wanted_transport == "tuned":
             raise ConfigError(f'transport="tuned" does not work with {obstacle}; use "auto" or "httpx"')
         async with AsyncExitStack() as stack:
+            stack.enter_context(unlogged())
             stack.push_async_callback(portable.close)
             if self.model is None and self.models_path is not None:
                 await session._look_up(
@@ -244,7 +244,7 @@ class HTTPBackend(ABC):
             if self._metrics_url:
                 page = self._metrics_page(self._metrics_url)
                 stack.callback(page.close)
-                session.read_metrics = page.read
+                session.read_metrics = unlogged()(page.read)  # it runs in a thread
                 session._setup_requests += (f"GET {page}, twice a second",)
             session._transport = portable
             if not obstacle and self._wanted_transport != "httpx":
@@ -339,4 +339,5 @@ def _from_client(client: httpx.AsyncClient | None) -> list[tuple[str, str]]:
         return []
     ordinary = ("accept", "accept-encoding", "connection", "user-agent")
     headers = [(name, value) for name, value in client.headers.items() if name not in ordinary]
-    return [*headers, *client.params.multi_items()]
+    cookies = [("cookie", cookie.value or "") for cookie in client.cookies.jar]
+    return [*headers, *cookies, *client.params.multi_items()]

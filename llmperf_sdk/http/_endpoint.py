@@ -60,6 +60,19 @@ def basic_auth(url: httpx.URL) -> dict[str, str]:
     return {"authorization": f"Basic {base64.b64encode(f'{url.username}:{url.password}'.encode()).decode()}"}
 
 
+def suspects_in(url: httpx.URL) -> list[tuple[str, str]]:
+    """The named values that may be credentials."""
+    userinfo = [("password", url.password or url.username), ("user", url.username)]
+    return [*userinfo, *basic_auth(url).items(), *url.params.multi_items()]
+
+
+def suspects_in_proxy(proxy: str | None) -> list[tuple[str, str]]:
+    try:
+        return suspects_in(httpx.URL(proxy or ""))
+    except httpx.InvalidURL:  # the transport refuses it
+        return []
+
+
 def clean_headers(headers: Mapping[str, str]) -> dict[str, str]:
     if not isinstance(headers, Mapping):
         raise ConfigError(f"headers must be a mapping of names to text, not {type(headers).__name__}")

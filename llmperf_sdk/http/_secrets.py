@@ -21,8 +21,12 @@ class Mask:
                 values.update(part for part in _credential_parts(value) if len(part) >= _SHORTEST_SECRET)
             elif len(value) >= _SHORTEST_SUSPECT:
                 values.add(value)
+        self._values = values
         spellings = {spelling for value in values for spelling in _spellings(value)}
         self._patterns = [(text, _pattern(text)) for text in sorted(spellings, key=len, reverse=True)]
+
+    def extended(self, suspects: Iterable[tuple[str, str]]) -> "Mask":
+        return Mask(self._values, suspects)
 
     def __call__(self, text: str) -> str:
         for secret, pattern in self._patterns:

@@ -2,12 +2,14 @@ import asyncio
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import anyio
 import pytest
 from fakes import Calls, Numbered, Steady, codes
+from scripted import HOLD, Server, chat, stream
 
 import llmperf_sdk as lp
 
@@ -110,3 +112,85 @@ def test_a_low_descriptor_limit_warns_first(monkeypatch):
     monkeypatch.setattr("resource.getrlimit", lambda _: (40, 40))
     with pytest.warns(RuntimeWarning, match="ulimit"):
         assert "descriptor_limit" in codes(lp.run(Steady(), Numbered(20), lp.Concurrency(20), requests=20))
+
+
+@posix
+def test_too_many_connections_fail_as_the_clients_fault():
+    code = f"""{IMPORTS}
+import resource, sys, warnings
+warnings.simplefilter("ignore")
+backend = lp.get_backend("openai", url=sys.argv[1], model="m", transport=sys.argv[2])
+lp.run(backend, Numbered(1), lp.Concurrency(1)).findings  # imports need descriptors too
+resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))
+result = lp.run(backend, Numbered(400), lp.Concurrency(64), requests=400)
+print(result.summary.succeeded > 48, *result.summary.errors, "descriptor_limit" in codes(result))
+"""
+    for transport in ("tuned", "httpx"):
+        with Server([0.05, *stream(*chat("a"))]) as server:
+            assert python(code, server.url, transport) == "True client True\n"
+        assert server.connections < 48
+
+
+@posix
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_killed_run_loses_at_most_its_last_second(tmp_path, workers):
+    code = f"""{IMPORTS}
+import sys
+backend = lp.get_backend("openai", url=sys.argv[1], model="m")
+lp.run(backend, Numbered(), lp.Concurrency(4), duration=100, out=sys.argv[2], workers={workers})
+"""
+    enough = threading.Event()
+
+    def script(seen):
+        if len(server.requests) > 200:
+            enough.set()
+        return [HOLD] if enough.is_set() else stream(*chat("a"))
+
+    with Server(script) as server:
+        command = [sys.executable, "-c", code, server.url, tmp_path / "a"]
+        with subprocess.Popen(command, cwd=Path(__file__).parents[1]) as process:
+            enough.wait(100)
+            time.sleep(1)
+            process.kill()
+    with (tmp_path / "a").open("ab") as file:
+        file.write(b'{"record":{"index":999,"sta')
+    result = lp.load_result(tmp_path / "a")
+    assert result.summary.succeeded == sum(bool(seen.writes) for seen in server.requests) > 190
+    assert result.findings[0].code == "unfinished_file"
+
+
+@pytest.mark.parametrize("library", ["asyncio", "trio"])
+def test_a_cancellation_carries_the_partial_result(library):
+    async def main():
+        async def generate(request, reply):
+            if request.prompt == "2":
+                scope.cancel()
+                await anyio.sleep_forever()
+            reply.finish()
+
+        with anyio.CancelScope() as scope:
+            try:
+                await lp.arun(Calls(generate), Numbered(9), lp.Concurrency(1))
+            except BaseException as error:
+                kept.append(error.result)
+                raise
+
+    kept = []
+    anyio.run(main, backend=library)
+    assert [record.status for record in kept[0].records] == ["ok", "ok", "cancelled"]
+
+
+def test_a_cancelled_asyncio_task_does_too():
+    async def main():
+        async def generate(request, reply):
+            if request.prompt == "1":
+                task.cancel()
+                await anyio.sleep_forever()
+            reply.finish()
+
+        task = asyncio.create_task(lp.arun(Calls(generate), Numbered(9), lp.Concurrency(1)))
+        with pytest.raises(asyncio.CancelledError) as caught:
+            await task
+        return caught.value.result
+
+    assert [record.status for record in asyncio.run(main()).records] == ["ok", "cancelled"]

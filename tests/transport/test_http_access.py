@@ -1,15 +1,19 @@
 """URLs, TLS, proxies and credentials."""
 
+import asyncio
 import base64
 import logging
 
+import httpx
 import pytest
+import trustme
 from scripted import Listed, chat, delta, sse, stream, whole
 
 import llmperf_sdk as lp
 
 GOOD = stream(*chat("a"))
 KEY = "sk-dummy0123456789"
+PLACES = ["api_key", "header", "cookie", "query", "userinfo", "username", "extra_body", "request"]
 
 
 def run(url, *requests, out=None, **options):
@@ -32,6 +36,19 @@ def test_certificates_are_verified_unless_told_not_to(serve, ca, transport):
     assert (record.error_kind, record.sent_at, server.requests) == ("connection", None, [])
     assert "certificate was refused" in record.error
     assert run(server.url, transport=transport, verify=False).summary.succeeded == 1
+
+
+@pytest.mark.parametrize("files", [1, 2])
+def test_a_client_certificate(serve, ca, ca_file, transport, tmp_path, files):
+    authority = trustme.CA()
+    mine, paths = authority.issue_cert("client.test"), (tmp_path / "cert.pem", tmp_path / "key.pem")
+    (mine.cert_chain_pems[0] if files == 2 else mine.private_key_and_cert_chain_pem).write_to_path(paths[0])
+    mine.private_key_pem.write_to_path(paths[1])
+    server, options = serve(GOOD, tls=ca, clients=authority), {"transport": transport, "verify": ca_file}
+    assert (run(server.url, **options).summary.errors, server.requests) == ({"connection": 1}, [])
+    assert run(server.url, cert=paths if files == 2 else paths[0], **options).summary.succeeded == 1
+    with pytest.raises(lp.ConfigError, match="cert: cannot load"):
+        run(server.url, cert=paths[1], **options)
 
 
 def test_ipv6(serve, transport, ca, ca_file):
@@ -83,20 +100,22 @@ def test_a_bad_url_variable_matters_only_when_it_is_used(serve, monkeypatch):
         lp.get_backend("openai")
 
 
-@pytest.mark.parametrize("place", ["api_key", "header", "query", "userinfo", "extra_body", "request"])
+@pytest.mark.parametrize("place", PLACES)
 def test_a_credential_is_sent_and_shows_nowhere(plain, place, tmp_path, caplog):
     def echo(seen):
         return f"{KEY} in {seen.path} {seen.headers.get('authorization')}"
 
     caplog.set_level(logging.DEBUG)
     server = plain.serve(
-        lambda seen: whole({"error": {"message": echo(seen)}}, 401),
+        lambda seen: whole({"error": {"message": echo(seen)}}, 401, x_echo=KEY),
         lambda seen: stream(delta("a"), sse({"error": echo(seen)})),
         whole(b"<" + b"x" * 390 + KEY.encode()),  # lies across the point where a quotation is cut short
     )
     options = {
         "api_key": {"api_key": KEY},
         "header": {"headers": {"x-gateway": KEY}},
+        "cookie": {"headers": {"cookie": f"theme=dark; session={KEY}"}},
+        "username": {"url": server.url.replace("//", f"//{KEY}:password@")},
         "query": {"url": f"{server.url}?code={KEY}"},
         "userinfo": {"url": server.url.replace("//", f"//user:{KEY}@")},
         "extra_body": {"extra_body": {"provider": {"api_key": KEY}}},
@@ -105,10 +124,39 @@ def test_a_credential_is_sent_and_shows_nowhere(plain, place, tmp_path, caplog):
     request = lp.Request("p", extra_body={"api_key": KEY} if place == "request" else None)
     result = lp.run(backend, Listed(*[request] * 3), lp.Concurrency(1), out=tmp_path / "out.jsonl")
 
-    basic = base64.b64encode(f"user:{KEY}".encode()).decode()
-    assert (basic if place == "userinfo" else KEY) in repr(server.requests[0])
+    basic = base64.b64encode((f"{KEY}:password" if place == "username" else f"user:{KEY}").encode()).decode()
+    assert (basic if place.startswith("user") else KEY) in repr(server.requests[0])
     assert all("***" in record.error for record in result.records)
-    shown = f"{backend!r} {result} {result.settings} {result.records} {caplog.text}"
+    shown = f"{backend!r} {result} {result.settings} {list(result.records)} {caplog.text}"
     shown += (tmp_path / "out.jsonl").read_text(encoding="utf-8")
     assert KEY[:8] not in shown
     assert basic not in shown
+
+
+def test_a_proxys_password_shows_nowhere(serve, monkeypatch):
+    proxy = serve(lambda seen: whole(f"{KEY} {seen.headers['proxy-authorization']}".encode(), 407))
+    monkeypatch.setenv("http_proxy", proxy.origin.replace("//", f"//user:{KEY}@"))
+    assert run(serve(GOOD).url).records[0].error == "HTTP 407: *** ***"
+
+
+def test_a_supplied_client_logs_no_credential(serve, caplog):
+    async def main():
+        async with httpx.AsyncClient(cookies={"session": KEY[::-1]}) as client:
+            backend = lp.get_backend("openai", url=f"{server.url}?code={KEY}", model="m", client=client)
+            runs = lp.arun(backend, Listed(), lp.Concurrency(1)), client.post(f"{server.url}/own")
+            return (await asyncio.gather(*runs))[0]
+
+    caplog.set_level(logging.DEBUG)
+    server = serve(lambda seen: whole(seen.headers["cookie"].encode(), 403))
+    assert asyncio.run(main()).records[0].error == "HTTP 403: session=***"
+    assert ("/v1/own" in caplog.text, KEY in caplog.text) == (True, False)
+    assert logging.getLogger("httpx").filters == []
+
+
+def test_a_redirect_takes_no_credential_along(plain, serve):
+    elsewhere = serve(GOOD)
+    plain.serve(whole(b"", 307, location=f"{elsewhere.url}/chat/completions"))
+    assert run(plain.server.url, api_key=KEY).records[0].http_status == 307
+    with pytest.raises(lp.ConfigError, match="307"):
+        run(plain.server.url, api_key=KEY, model=None)
+    assert elsewhere.connections == 0

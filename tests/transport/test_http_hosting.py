@@ -140,3 +140,12 @@ def test_a_step_of_the_wall_clock_corrupts_nothing(plain, monkeypatch, step):
     record = plain.record(stream(0.02, delta("a"), 0.02, set_clock, delta("b"), 0.02, delta("c"), *ENDING))
     assert 0.02 <= record.ttft <= record.chunk_times[1] <= record.latency
     assert 0.06 <= record.latency <= time.perf_counter() - began
+
+
+def test_a_rate_out_of_reach_is_reported(plain):
+    plain.serve(GOOD)
+    load = lp.Rate(500_000, arrivals="constant", max_concurrency=16)
+    result = lp.run(plain.backend(), Listed(count=500), load)
+    assert result.summary.succeeded == 500
+    assert result.summary.send_lag.max > 0.005
+    assert {"send_lag", "rate_not_reached"} & {finding.code for finding in result.findings}
