@@ -44,6 +44,11 @@ class Client:
         self._secrets = sorted(spellings, key=len, reverse=True)
         self._http = httpx.Client(headers=sent, verify=_tls(verify), timeout=timeout)
         weakref.finalize(self, self._http.close)
+        self._arguments = url, api_key, dict(headers), verify, timeout
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """For workers: a copy opens connections of its own."""
+        return type(self), self._arguments
 
     def post(self, route: str, body: Mapping[str, object], read: Callable[[Any], T]) -> T:
         """``read`` takes what is wanted from the answer, and may fail on one of another shape."""

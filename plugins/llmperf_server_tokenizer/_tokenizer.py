@@ -1,7 +1,7 @@
 """The tokenizing routes of vLLM, SGLang, llama.cpp and TGI."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from operator import index
 from typing import Any
@@ -45,7 +45,10 @@ class ServerTokenizer:
         answer = self._probe(server)
         self._server = server or _kind_of(answer)
         self._added = _added_by_tgi(answer) if self._server == "tgi" else (0, 0)
-        self._encode_word = lru_cache(65536)(lambda text: tuple(self._tokenize(text, special=False)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For workers. A copy keeps what the probes found, and starts with an empty cache."""
+        return {name: value for name, value in vars(self).items() if name != "_encode_word"}
 
     def encode(self, text: str) -> Sequence[int]:
         if not text:
@@ -112,6 +115,10 @@ class ServerTokenizer:
             )
 
         return self._client.post("/detokenize", {**self._model, "tokens": list(map(int, ids))}, read)
+
+    @cached_property
+    def _encode_word(self) -> Callable[[str], tuple[int, ...]]:
+        return lru_cache(65536)(lambda text: tuple(self._tokenize(text, special=False)))
 
     @cached_property
     def _has_template(self) -> bool:
