@@ -4,16 +4,19 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import pytest
 import trustme
 from command_line import llmperf
 from fakes import Calls, Numbered, Steady, codes, near
-from scripted import Server, chat, stream
+from scripted import Listed, Server, chat, stream
 
 import llmperf_sdk as lp
+from llmperf_sdk._engine.workers.local import LocalExecutor
 from llmperf_sdk.testing import SimulatedTokenizer
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
@@ -105,6 +108,63 @@ def test_a_lost_workers_timetable_is_still_accounted_for():
     assert [record.due_at for record in result.records] == [near(n / 40) for n in range(2, 82)]
     assert {record.status for record in result.records[::2]} == {"ok"}
     assert result.records[-1].status == "dropped"
+
+
+@pytest.mark.parametrize(
+    ("load", "limits"),
+    [(lp.Rate(20), {}), (lp.Rate(20), {"requests": 99}), (lp.Concurrency(2), {}), (lp.Replay(), {})],
+    ids=["rate", "ran out", "closed", "replay"],
+)
+def test_a_lost_workers_share_of_a_finite_workload_ends_with_it(load, limits):
+    workload = Listed(*[lp.Request(str(n), at=n / 20) for n in range(41)])
+    workload.finite = True
+    result = lp.run(dying(signal.SIGKILL), workload, load, workers=2, **limits)
+    assert [record.index for record in result.records] == list(range(41))
+    assert {record.status for record in result.records[::2]} == {"ok"}
+    assert (result.records[9].status, result.records[39].status) == ("cancelled", "dropped")
+
+
+def test_a_worker_whose_engine_raises_is_lost_and_not_interrupted():
+    class Broken(Steady):
+        def __setstate__(self, state):
+            from llmperf_sdk._engine.pacer import Pacer
+
+            vars(self).update(state)
+            Pacer.run = None  # only in the workers, which alone unpickle it
+
+    result = lp.run(Broken(), Numbered(), lp.Concurrency(2), requests=4, workers=2)
+    assert [record.status for record in result.records] == ["dropped"] * 4
+    assert "worker_lost" in codes(result) and "interrupted" not in codes(result)
+
+
+class Altered:
+    """Local workers, whose links pass through a function."""
+
+    def __init__(self, alter):
+        self.alter = alter
+
+    @contextmanager
+    def start(self, workers, main):
+        with LocalExecutor().start(workers, main) as links:
+            yield self.alter(links)
+
+
+def test_an_executor_that_starts_too_few_workers_is_an_error():
+    executor = Altered(lambda links: links[:1])
+    with pytest.raises(lp.LLMPerfError, match="started 1 of 2 workers"):
+        lp.run(Steady(), Numbered(), lp.Concurrency(2), requests=4, workers=2, executor=executor)
+
+
+def test_a_worker_that_dies_while_its_clock_is_read_is_an_error():
+    def fragile(link):
+        def send(message):
+            return link.outgoing.close() if message == b"time" else link.send(message)
+
+        return SimpleNamespace(send=send, receive=link.receive)
+
+    executor = Altered(lambda links: [fragile(links[0])])
+    with pytest.raises(lp.LLMPerfError, match="worker 0 died before the run began"):
+        lp.run(Steady(), Numbered(), lp.Concurrency(1), requests=4, executor=executor)
 
 
 def test_a_script_without_a_main_guard_keeps_its_records_on_ctrl_c(tmp_path):

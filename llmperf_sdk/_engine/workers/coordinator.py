@@ -21,6 +21,7 @@ from llmperf_sdk._engine.workers.local import LocalExecutor
 from llmperf_sdk._engine.workers.losses import lost_requests
 from llmperf_sdk._engine.workers.remote import Remote
 from llmperf_sdk._errors import ConfigError, LLMPerfError, explain
+from llmperf_sdk._plan.loads import Replay
 from llmperf_sdk._plan.schedule import ClosedStage
 from llmperf_sdk._protocols import Backend, Finding, Workload
 from llmperf_sdk._registry import get_executor
@@ -36,6 +37,7 @@ class Coordinator:
         self, backend: Backend, workload: Workload, options: Options, seed: int, recorder: Recorder
     ) -> None:
         self._parts = backend, workload
+        self._mask: Callable[[str], str] = getattr(backend, "mask", str)
         self._options = options
         self._seed = seed
         self._recorder = recorder
@@ -64,18 +66,20 @@ class Coordinator:
         except Exception as error:
             raise ConfigError(
                 f"workers get a pickled copy of the backend and the workload, and pickling raised "
-                f"{explain(error)}; open connections and files when they are first used, or use one process"
+                f"{self._mask(explain(error))}; open connections and files when they are first used, "
+                "or use one process"
             ) from None
         executor = get_executor(options.executor) if isinstance(options.executor, str) else options.executor
         try:
             links = stack.enter_context((executor or LocalExecutor()).start(options.workers, worker.main))
         except OSError as error:
             raise LLMPerfError(f"starting the workers raised {explain(error)}") from error
+        if len(links) != options.workers:  # the others' shares would go missing unnoticed
+            raise LLMPerfError(f"the executor started {len(links)} of {options.workers} workers")
         for number, link in enumerate(links):
             share = evolve(options, worker=number, out=None, progress=None, executor=None)
-            self._remotes.append(
-                Remote(number, link, self._recorder, [parts, cloudpickle.dumps((share, self._seed))])
-            )
+            plan = [parts, cloudpickle.dumps((share, self._seed))]
+            self._remotes.append(Remote(number, link, self._recorder, plan, self._mask))
             self._remotes[-1].thread.start()
 
     def _dismiss(self, stack: ExitStack) -> None:
@@ -92,10 +96,15 @@ class Coordinator:
             for remote in waiting:
                 if now > min(remote.heard_at + silence, give_up_at):
                     remote.give_up("stopped answering")
+                    # Should it wake up, it must not add load that nobody records.
+                    Helper("order", partial(remote.tell, talk.STOP)).thread.start()
             await anyio.sleep(0.02)
 
     async def _start(self) -> float:
-        clocks = [await anyio.to_thread.run_sync(remote.measure_clock) for remote in self._remotes]
+        clocks = [
+            await anyio.to_thread.run_sync(remote.measure_clock, abandon_on_cancel=True)
+            for remote in self._remotes
+        ]
         every = [remote.ready.settings for remote in self._remotes if remote.ready]
         await self._recorder.begin(
             evolve(
@@ -131,7 +140,7 @@ class Coordinator:
             Helper("order", partial(tell, remote)).thread.start()
 
     def _account_for(self, remote: Remote, elapsed: float) -> Finding:
-        lost = list(lost_requests(remote, self._options, self._seed, elapsed))
+        lost = list(lost_requests(remote, self._options, self._seed, elapsed, self._known_size(elapsed)))
         self._recorder.add(Batch(lost, [], remote.issued, 0, remote.outcomes), remote.number)
         return Finding(
             "worker_lost",
@@ -139,6 +148,15 @@ class Coordinator:
             f"{len(lost)} of its requests have no outcome, and are recorded as cancelled or dropped.",
             "Look for the cause, such as a lack of memory, and run again.",
         )
+
+    def _known_size(self, elapsed: float) -> int | None:
+        """Where the options do not say how many requests there are, the workers' records must."""
+        options = self._options
+        told = {finding.code for remote in self._remotes if remote.end for finding in remote.end.findings}
+        cut_short = elapsed < math.inf or told & {"workload_ended", "stopped_early"}
+        if cut_short or not options.bounded or isinstance(options.load, Replay):
+            return max(remote.reached for remote in self._remotes)
+        return None
 
     def _merged(self, own: Sequence[Finding]) -> End:
         ends = [remote.end for remote in self._remotes if remote.end]

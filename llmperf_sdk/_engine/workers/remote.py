@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -17,11 +18,15 @@ _PING_SECONDS = 30
 
 
 class Remote:
-    def __init__(self, number: int, link: Link, recorder: Recorder, plan: list[bytes]) -> None:
+    def __init__(
+        self, number: int, link: Link, recorder: Recorder, plan: list[bytes], mask: Callable[[str], str]
+    ) -> None:
         self.number = number
         self._link = link
         self._recorder = recorder
-        self._times: SimpleQueue[tuple[talk.Time, float]] = SimpleQueue()
+        self._mask = mask
+        self._sending = threading.Lock()
+        self._times: SimpleQueue[tuple[talk.Time, float] | None] = SimpleQueue()
         self._offset = 0.0
         self.ready: talk.Ready | None = None
         self.end: End | None = None
@@ -38,8 +43,14 @@ class Remote:
     def done(self) -> bool:
         return self.end is not None or self.fault is not None
 
+    @property
+    def reached(self) -> int:
+        """How many requests the whole run has at least, by the last one that this worker reported."""
+        own = self.reported.rfind(True)
+        return 0 if own < 0 else self.number + own * self._recorder.workers + 1
+
     def tell(self, message: bytes) -> None:
-        with suppress(OSError, EOFError):  # the listener hears of it too
+        with self._sending, suppress(OSError, EOFError):  # the listener hears of it too
             self._link.send(message)
 
     def measure_clock(self) -> dict[str, Any]:
@@ -50,14 +61,24 @@ class Remote:
             asked = time.perf_counter()
             self.tell(talk.TIME)
             try:
-                reading, answered = self._times.get(timeout=_PING_SECONDS)
+                answer = self._times.get(timeout=_PING_SECONDS)
             except Empty:
-                raise LLMPerfError(f"worker {self.number} stopped answering before the run began") from None
+                answer = None
+            if answer is None:
+                raise LLMPerfError(
+                    f"{self.fault or f'worker {self.number} fell silent'} before the run began"
+                )
+            reading, answered = answer
             trips.append(((answered - asked) / 2, (answered + asked) / 2, reading.monotonic, reading.wall))
         uncertainty, middle, monotonic, wall = min(trips)
         self._offset = monotonic - middle
         wall_offset = wall - (middle + time.time() - time.perf_counter())
-        return {"host": self.ready.host, "clock_offset": wall_offset, "clock_uncertainty": uncertainty}
+        return {
+            "host": self.ready.host,
+            "clock_offset": wall_offset,
+            "monotonic_offset": self._offset,
+            "clock_uncertainty": uncertainty,
+        }
 
     def start_at(self, moment: float) -> None:
         self.heard_at = time.perf_counter()
@@ -67,7 +88,8 @@ class Remote:
         """From here on, nothing that it sends is recorded."""
         with self._lock:
             if not self.done:
-                self.fault = kind(f"worker {self.number} {why}")
+                self.fault = kind(self._mask(f"worker {self.number} {why}"))
+                self._times.put(None)
 
     def _listen(self, plan: list[bytes]) -> None:
         try:
@@ -80,7 +102,8 @@ class Remote:
         except (OSError, EOFError):
             self.give_up("died")
         except Exception as error:
-            self.give_up(f"was lost: {explain(error)}")
+            kind = ConfigError if isinstance(error, ConfigError) else LLMPerfError
+            self.give_up(f"{'was lost' if self.ready else 'could not start'}: {explain(error)}", kind)
 
     def _take(self, message: talk.Message) -> None:
         if isinstance(message, talk.Time):

@@ -23,6 +23,7 @@ class _Worker:
         self._sending = threading.Lock()
         self._start: float | None = None
         self._stopping = False
+        self._end: End | None = None
 
     def send(self, message: talk.Message) -> None:
         with self._sending, suppress(OSError, EOFError):  # the listener hears of it too
@@ -39,7 +40,11 @@ class _Worker:
         self.send(batch)
 
     async def end(self, end: End) -> None:
-        self.send(end)
+        # A session that is about to raise ends too, and that must count as a loss and not as an end.
+        if self._stopping:
+            self.send(end)
+        else:
+            self._end = end
 
     def listen(self) -> None:
         with suppress(OSError, EOFError):
@@ -62,6 +67,9 @@ class _Worker:
                 await session.run()
             except Exception as error:
                 self.send(talk.Refused(session.mask(explain(error)), isinstance(error, ConfigError)))
+            else:
+                if self._end:
+                    self.send(self._end)
             group.cancel_scope.cancel()
 
 
