@@ -34,6 +34,12 @@ class SavedSearch(msgspec.Struct):
     stopped_by: StoppedBy
     trials: Annotated[list[SavedTrial], msgspec.Meta(min_length=1)]
 
+    def __post_init__(self) -> None:
+        if len({trial.run for trial in self.trials}) < len(self.trials):
+            raise ValueError("two trials name the same run")
+        if self.by == "concurrency" and any(trial.level % 1 for trial in self.trials):
+            raise ValueError("a concurrency is not a whole number")
+
 
 def run_path(folder: Path, number: int) -> Path:
     return folder / f"run-{number:02}.jsonl"
@@ -61,23 +67,30 @@ def write_search(folder: Path, search: SavedSearch) -> None:
 
 def read_search(folder: Path) -> SavedSearch:
     path = folder / SEARCH_FILE
+    if not folder.is_dir():
+        raise ConfigError(f"{folder} is not a folder; name the one that a capacity search had as its out")
     if not path.is_file():
         raise ConfigError(f"{folder} holds no finished trial of a capacity search: it has no {SEARCH_FILE}")
     try:
         stored = msgspec.json.decode(read_text(path))
         if not isinstance(stored, dict) or stored.get("format") != FORMAT:
             raise LLMPerfError(f"{path} is not the record of one of our capacity searches")
-        if stored.get("version") != VERSION:
+        if type(stored.get("version")) not in (int, float):
+            raise LLMPerfError(f"{path} is damaged: its format version is missing or not a number")
+        if stored["version"] != VERSION:
             raise LLMPerfError(
-                f"{path} has format version {stored.get('version')}, and this release reads version "
+                f"{path} has format version {stored['version']}, and this release reads version "
                 f"{VERSION}; upgrade llmperf_sdk"
             )
         return msgspec.convert(stored, SavedSearch)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise LLMPerfError(f"{path} is damaged: {error}") from None
+        raise LLMPerfError(f"{path} is cut off or damaged: {error}") from None
 
 
 def read_run(folder: Path, number: int) -> Result:
     if (result := read_result(path := run_path(folder, number))) is None:
         raise LLMPerfError(f"{path} is damaged: it is not a result")
+    # A trial is listed only once it has ended, so its verdict would stand beside the figures of a part.
+    if any(finding.code == "unfinished_file" for finding in result.findings):
+        raise LLMPerfError(f"{path} is cut off; copy it again, or open the runs one by one with load_result")
     return result

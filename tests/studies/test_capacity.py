@@ -48,7 +48,7 @@ def test_the_rate_is_found_within_five_percent_in_ten_runs(slots, tmp_path):
     low, high = found.bracket
     assert (found.stopped_by, found.capacity) == ("precision", pytest.approx(slots * 40, rel=0.05))
     assert low < high <= low * 1.0501
-    assert len(list(tmp_path.iterdir())) == backend.runs <= 10
+    assert len(list(tmp_path.glob("run-*.jsonl"))) == backend.runs <= 10
 
 
 def test_the_concurrency_is_found_exactly():
