@@ -24,7 +24,8 @@ _FORMULA = re.compile("['\t\r\n]|[\\s\0]*[-=+@\uff0d\uff1d\uff0b\uff20]")
 def write(subject: Subject, path: str | PathLike[str], *, overwrite: bool = False) -> None:
     """Write the format that the suffix names: .json holds ``to_dict()``; .csv, .parquet and .arrow a table.
 
-    The table has a row for each request, or for a comparison one for each pair and metric.
+    The table has a row for each request, or for a comparison one for each pair and metric. Times are
+    seconds. An existing file is an error, unless ``overwrite`` is set.
     """
     _check(subject)
     check_choice("suffix", suffix := Path(path).suffix.lower(), WRITERS)

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -10,16 +10,20 @@ from attrs import evolve, frozen
 
 from llmperf_sdk._compare import tables
 from llmperf_sdk._compare.comparison import Comparison, Pair
+from llmperf_sdk._compare.gate import _UNUSABLE
 from llmperf_sdk._protocols import Finding
 from llmperf_sdk._results import table
+from llmperf_sdk._results.objective import as_objective
 from llmperf_sdk._results.result import Result
 from llmperf_sdk._studies import capacity, cells
+from llmperf_sdk.report._curve import amount, worded
 from llmperf_sdk.report._figures import Subject, at_capacity
 from llmperf_sdk.report._plot import TITLES
 from llmperf_sdk.report._ratios import HEADLINE
 
 Tone = Literal["good", "bad", "unsure", "plain"]
 _TONES: dict[str | None, Tone] = {"better": "good", "worse": "bad", "inconclusive": "unsure"}
+_CUT_SHORT = ("interrupted", "stopped_early", "unfinished_file")
 _NAMES = {f"{metric}.p50": f"{title}, p50" for metric, title in TITLES.items()}
 _NAMES["output_tokens_per_second"] = "Output tokens a second"
 
@@ -52,7 +56,7 @@ class Content:
     tables: Sequence[Table]
     settings: Sequence[Sequence[str]] = ()
     headings: Mapping[str, str] = {}
-    """For the plots from the one of that name on."""
+    """Over the "tiles", and over the plots from the one of that name on."""
 
 
 def content(subject: Subject) -> Content:
@@ -76,12 +80,24 @@ def _of_result(result: Result) -> Content:
         title=table.title(result.settings),
         verdict=verdict,
         tone=tone,
-        lines=table._overview(result.settings, summary, result.server_metrics),
+        lines=[
+            *_objectives(result),
+            *table._overview(result.settings, evolve(summary, objectives=()), result.server_metrics),
+        ],
         tiles=_tiles(result),
         findings=result.findings,
         tables=found,
         settings=_settings(msgspec.to_builtins(result.settings)),
     )
+
+
+def _objectives(result: Result) -> Iterator[str]:
+    """In the units of the rest of the page."""
+    for outcome in result.summary.objectives:
+        goal = as_objective(outcome.objective)
+        from_due = bool(result.summary.send_lag.count) and goal.metric.startswith(("ttft", "latency"))
+        value = amount(goal, outcome.value) + ", from the due time" * from_due
+        yield f"{'Met' if outcome.met else 'Missed'}: {worded(goal)} (it was {value})"
 
 
 def _outcome(result: Result) -> tuple[str, Tone]:
@@ -90,13 +106,15 @@ def _outcome(result: Result) -> tuple[str, Tone]:
     if not summary.succeeded:
         return "No request succeeded", "bad"
     if not result.records:
-        return f"Another tool's summary of {summary.succeeded:,} requests", "plain"
+        return f"Another tool's summary of {_count(summary.succeeded + lost, 'request')}", "plain"
     if missed := sum(not outcome.met for outcome in summary.objectives):
         return f"Missed {missed} of {_count(len(summary.objectives), 'objective')}", "bad"
+    verdict = f"{summary.succeeded:,} of {_count(summary.succeeded + lost, 'request')} succeeded"
     if summary.objectives:
-        return "Met every objective" + f", but {_count(lost, 'request')} did not succeed" * bool(lost), "good"
-    total = _count(summary.succeeded + lost, "request")
-    return f"{summary.succeeded:,} of {total} succeeded", "unsure" if lost else "good"
+        verdict = "Met every objective" + f", but {_count(lost, 'request')} did not succeed" * bool(lost)
+    if cut := any(finding.code in _CUT_SHORT for finding in result.findings):
+        verdict += ", in a run that was cut short"
+    return verdict, "unsure" if lost or cut else "good"
 
 
 def _tiles(result: Result) -> list[Tile]:
@@ -119,12 +137,16 @@ def _of_comparison(comparison: Comparison) -> Content:
         f"{name}: {', '.join(f'{n:,} {verdict}' for verdict, n in counts.most_common()) or 'no verdicts'}"
         for name, counts in verdicts.items()
     ]
+    # What would stop the gate must not pass for good news here either.
+    unlike = any(caution.code in _UNUSABLE for pair in pairs for caution in pair.cautions)
+    good = not unlike and (seen["better"] or set(seen) == {"same"})
     scope = ", over the metrics in the tables below."
     return Content(
         kind="Comparison",
         title=f"{', '.join(verdicts)} against {pairs[0].baseline}",
-        verdict="; ".join(f"{name} {_standing(counts)}" for name, counts in verdicts.items()),
-        tone="bad" if seen["worse"] else "good" if seen["better"] or set(seen) == {"same"} else "unsure",
+        verdict="; ".join(f"{name} {_standing(counts)}" for name, counts in verdicts.items())
+        + ", but the runs may not be comparable" * unlike,
+        tone="bad" if seen["worse"] else "good" if good else "unsure",
         lines=["; ".join(tallies) + scope, tables.method(comparison)],
         tiles=[_change(pairs[0], metric) for metric in HEADLINE] if len(pairs) == 1 else (),
         findings=_merged([(tables.heading(pair), pair.cautions) for pair in pairs], "pairs"),
@@ -154,7 +176,9 @@ def _change(pair: Pair, metric: str) -> Tile:
     if found.ratio is None:
         return Tile(_NAMES[metric], "unknown", found.reason or "")
     ends = " to ".join(f"{end - 1:+.1%}" for end in found.interval or ())
-    note = ", ".join(filter(None, [found.verdict or "no verdict", ends]))
+    note = ", ".join(
+        filter(None, [found.verdict or "no verdict", ends, "cut off by timeouts" * found.lower_bound])
+    )
     return Tile(_NAMES[metric], f"{found.ratio - 1:+.1%}", note, _TONES.get(found.verdict, "plain"))
 
 
@@ -162,6 +186,8 @@ def _of_sweep(sweep: cells.Sweep) -> Content:
     runs = [cell.result for cell in sweep if cell.result and not cell.error]
     missed = sum(not run.summary.objectives_met for run in runs)
     whole = len(runs) == len(sweep) and not missed and not any(run.summary.error_rate for run in runs)
+    succeeded = sum(run.summary.succeeded for run in runs)
+    total = sum(len(cell.result.records) for cell in sweep if cell.result)
     places = [
         (
             f"{cell.target}, {cell.prompt_tokens} in, {cell.output_tokens} out, {cells.load_of(cell)}",
@@ -177,11 +203,26 @@ def _of_sweep(sweep: cells.Sweep) -> Content:
         verdict=f"Measured {len(runs):,} of {_count(len(sweep), 'cell')}"
         + f", and {missed:,} missed an objective" * bool(missed),
         tone="bad" if not runs else "good" if whole else "unsure",
-        lines=[f"{sum(run.summary.succeeded for run in runs):,} requests succeeded."],
+        lines=[f"{succeeded:,} of {_count(total, 'request')} succeeded.", *_goals(runs)],
         findings=_merged(places, "cells"),
-        tables=[Table("Cells, at the median of their repeats", [*cells.table_rows(sweep)])],
+        tables=[Table("Cells, at the median of their repeats", _cell_rows(sweep))],
         settings=_settings({**sweep.plan, "seed": sweep.seed}),
     )
+
+
+def _cell_rows(sweep: cells.Sweep) -> list[list[str]]:
+    rows = [*cells.table_rows(sweep)]
+    places = ([cell.result for cell in place if cell.result] for place in cells.by_place(sweep).values())
+    measured = [runs for runs in places if runs]
+    if not any(run.settings.objectives for runs in measured for run in runs):
+        return rows
+    verdicts = ("met" if all(run.summary.objectives_met for run in runs) else "missed" for runs in measured)
+    return [[*row, verdict] for row, verdict in zip(rows, ["verdict", *verdicts], strict=True)]
+
+
+def _goals(runs: Iterable[Result]) -> list[str]:
+    goals = dict.fromkeys(worded(as_objective(text)) for run in runs for text in run.settings.objectives)
+    return [f"Objectives: {', '.join(goals)}"] * bool(goals)
 
 
 def _of_capacity(search: capacity.Capacity) -> Content:
@@ -204,17 +245,14 @@ def _of_capacity(search: capacity.Capacity) -> Content:
         title=table.title(evolve(settings, load={})),
         verdict=capacity.headline(search).capitalize(),
         tone="bad" if not best else "good" if search.stopped_by == "precision" else "unsure",
-        lines=[
-            capacity.ENDINGS[search.stopped_by],
-            f"Objectives (seconds, or a share): {', '.join(settings.objectives)}",
-        ],
-        tiles=[evolve(tile, name=f"{tile.name}, at capacity") for tile in _tiles(best.result)]
-        if best
-        else (),
+        lines=[capacity.ENDINGS[search.stopped_by], *_goals(trial.result for trial in search.trials)],
+        tiles=_tiles(best.result) if best else (),
         findings=_merged([(f"{t.level:.4g} {unit}", t.result.findings) for t in search.trials], "trials"),
-        tables=[Table("Trials, in the order of running", [headings, *rows])],
+        tables=[
+            Table("Trials, in the order of running", [headings, *rows], ["Times in the notes are seconds."])
+        ],
         settings=_settings(msgspec.to_builtins(settings)),
-        headings={"timeline": at_best},
+        headings={"tiles": "At capacity", "timeline": at_best},
     )
 
 
@@ -229,8 +267,8 @@ def _merged(places: Sequence[tuple[str, Iterable[Finding]]], noun: str) -> list[
     merged = []
     for found in by_code.values():
         n, first = next(iter(found.items()))
-        where = f"In {len(found)} of {len(places)} {noun}{', such as' if len(found) > 1 else ', at'} {places[n][0]}"
-        merged.append(evolve(first, message=f"{where}: {first.message}"))
+        where = f"In {len(found)} of {len(places)} {noun}, {'such as' if len(found) > 1 else 'at'}"
+        merged.append(evolve(first, message=f"{where} {places[n][0]}: {first.message}"))
     return merged
 
 
@@ -238,7 +276,8 @@ def _settings(settings: Mapping[str, Any]) -> list[list[str]]:
     return [
         [name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)]
         for name, value in settings.items()
-        if value not in (None, (), [], {})
+        # A default says nothing, and another tool's file may not have had it.
+        if value not in (None, (), [], {}) and (name, value) not in (("warmup", 0), ("retries", 0))
     ]
 
 

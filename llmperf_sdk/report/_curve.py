@@ -6,10 +6,23 @@ from typing import Any
 
 from attrs import frozen
 
-from llmperf_sdk._results.objective import ERROR_RATE, as_objective
+from llmperf_sdk._results.objective import ERROR_RATE, Objective, as_objective
 from llmperf_sdk._results.result import Result
 from llmperf_sdk._studies.cells import typical
-from llmperf_sdk.report._plot import BAD, Plot, axis, color, domains, literal, plot, rule, suffix, trace
+from llmperf_sdk.report._plot import (
+    BAD,
+    Plot,
+    axis,
+    color,
+    dash,
+    domains,
+    literal,
+    log_scale,
+    plot,
+    rule,
+    suffix,
+    trace,
+)
 
 _SYMBOLS = {"met": "circle", "missed": "x", "client": "square-open"}
 _LEGEND = {"missed": "A cross missed an objective.", "client": "At a square, this process was the limit."}
@@ -29,7 +42,7 @@ def curve(series: Mapping[str, Sequence[Point]], *, by_level: str | None = None)
     """``by_level`` puts the load, under that title, in the place of throughput."""
     points = [point for points in series.values() for point in points]
     runs = [run for point in points for run in point.runs]
-    goals = {text: as_objective(text) for run in runs for text in run.settings.objectives}
+    goals = {str(goal): goal for run in runs for goal in map(as_objective, run.settings.objectives)}
     panels = [text for text, goal in goals.items() if goal.metric != ERROR_RATE]
     panels += [f"{m}.p50" for m in ("ttft", "latency") if not any(p.startswith(m) for p in panels)]
     panels = [panel for panel in panels if any(_time(point, panel) is not None for point in points)]
@@ -49,30 +62,52 @@ def curve(series: Mapping[str, Sequence[Point]], *, by_level: str | None = None)
                     [_time(point, panel) for point in line],
                     color(number),
                     "lines+markers",
+                    line={"dash": dash(number)},
                     marker={"size": 9, "symbol": [_SYMBOLS[point.verdict] for point in line]},
-                    text=[literal(point.label) + _bound(point, panel) for point in line],
+                    text=[literal(point.label) + _bound(point, panel) + _lost(point) for point in line],
                     hovertemplate="%{fullData.name}<br>%{text}<br>%{x:,.4~r}: %{y:,.4~r} ms<extra></extra>",
                     xaxis=f"x{suffix(n)}",
                     yaxis=f"y{suffix(n)}",
                 )
             )
         times = [time for point in points if (time := _time(point, panel)) is not None]
-        scale: dict[str, Any] = {"type": "log"} if 0 < 30 * min(times) < max(times) else {}
         if goal := goals.get(panel):
-            limit = 1000 * goal.limit
-            layout["shapes"].append(rule("y", limit, BAD, n, f"objective: {limit:,g} ms"))
-            scale = scale or {"range": [0, 1.12 * max(limit, *times)]}
+            times.append(1000 * goal.limit)
+            layout["shapes"].append(rule("y", times[-1], BAD, n))
+        low, high = min(times), max(times)
+        scale = log_scale(low / 1.3, high * 1.3) if 0 < 30 * low < high else {"range": [0, 1.1 * high]}
         title = f"{goal.metric if goal else panel} (ms{', log scale' * ('type' in scale)})"
         across = by_level or rate.replace("_per_second", "/s").replace("_", " ")
         layout[f"xaxis{suffix(n)}"] = axis(across, domain=domain, anchor=f"y{suffix(n)}")
         layout[f"yaxis{suffix(n)}"] = axis(title, anchor=f"x{suffix(n)}", **scale)
+    limits = ", ".join(worded(goals[panel]) for panel in panels if panel in goals)
+    timed = any(run.summary.send_lag.count for run in runs)
+    dashes = f"Red dashes: {limits}." + " Objectives count from the due time." * timed
     notes = [
         "Each point is a load" + ", at the median of its repeats" * (len(runs) > len(points)) + ".",
         *(note for verdict, note in _LEGEND.items() if any(point.verdict == verdict for point in points)),
         "Timeouts make some lower bounds." * any(_bound(p, panel) for p in points for panel in panels),
+        "Some had failures, whose times are left out." * any(map(_lost, points)),
     ]
     title = f"Latency by {'load' if by_level else 'throughput'}"
-    return plot(title, [" ".join(filter(None, notes))], traces, wide=True, height=430, **layout)
+    lines = [" ".join(filter(None, notes)), dashes * bool(limits)]
+    return plot(title, lines, traces, wide=True, height=430 + 20 * (len(series) // 5), **layout)
+
+
+def amount(goal: Objective, value: float | None) -> str:
+    """Of what the objective limits, with its unit."""
+    if value is None:
+        return "unknown"
+    return f"{100 * value:.4g}%" if goal.metric == ERROR_RATE else f"{round(1000 * value, 2):,.9g} ms"
+
+
+def worded(goal: Objective) -> str:
+    return f"{goal.metric} ≤ {amount(goal, goal.limit)}"
+
+
+def _lost(point: Point) -> str:
+    lost = sum(len(run.records) - run.summary.succeeded for run in point.runs)
+    return f", {lost:,} not ok" * (lost > 0)
 
 
 def _time(point: Point, panel: str) -> float | None:

@@ -30,7 +30,10 @@ def plotly(module: str = "offline") -> Any:
 
 
 def figures(subject: Subject) -> dict[str, Any]:
-    """The report's plots by name, each a ``plotly.graph_objects.Figure``. Those without data are left out."""
+    """The report's plots by name, each a ``plotly.graph_objects.Figure``. Those without data are left out.
+
+    Their times are milliseconds, but for the timeline's axis, which is seconds from the start of the run.
+    """
     _check(subject)
     figure = plotly("graph_objects").Figure
     return {name: figure(plot.figure) for name, plot in plots(subject).items()}

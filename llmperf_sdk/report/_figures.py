@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from llmperf_sdk._compare.comparison import Comparison
 from llmperf_sdk._results.result import Result
 from llmperf_sdk._studies.capacity import UNITS, Capacity, Trial
-from llmperf_sdk._studies.cells import Sweep, by_place, load_of
+from llmperf_sdk._studies.cells import Cell, Sweep, by_place, load_of
 from llmperf_sdk.report._curve import Point, curve
 from llmperf_sdk.report._grid import grid
 from llmperf_sdk.report._plot import Plot
@@ -45,7 +45,7 @@ def _of_comparison(comparison: Comparison) -> Plots:
 
 
 def _of_sweep(sweep: Sweep) -> Plots:
-    series, conditions = defaultdict(list), defaultdict(list)
+    series, conditions = defaultdict[str, list[Point]](list), defaultdict[str, list[Cell]](list)
     for cells in by_place(sweep).values():
         if runs := [cell.result for cell in cells if cell.result]:
             cell, verdict = cells[0], "met" if all(run.summary.objectives_met for run in runs) else "missed"

@@ -1,6 +1,7 @@
 """What all plots share. They are plotly's plain dicts, so that only the last step needs plotly."""
 
 import html
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,10 +12,13 @@ from numpy.typing import ArrayLike
 from llmperf_sdk._results.table import printable
 
 Trace = dict[str, Any]
+Series = ArrayLike | Sequence[float | None]
 GOOD, BAD, UNSURE, QUIET, INK = "#12805c", "#cf3a32", "#b7791f", "#6b7686", "#1d2633"
 TITLES = {"ttft": "Time to first token", "tpot": "Time per output token", "latency": "Request latency"}
 _COLORS = ("#2f6fde", "#ec7a1c", "#8a4fd3", "#0f9bab", "#d04a93", "#7a8b22", "#8c5a3c", "#44546a")
+_DASHES = ("solid", "dot", "dashdot", "longdash")
 _AXIS = {"gridcolor": "#ebeef3", "linecolor": "#c9d0da", "zeroline": False, "automargin": True}
+_ROUND = ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,))
 _LONGEST_NAME = 60
 
 
@@ -36,16 +40,21 @@ def color(number: int) -> str:
     return _COLORS[number % len(_COLORS)]
 
 
+def dash(number: int) -> str:
+    """Tells lines apart once the colours have run out."""
+    return _DASHES[number // len(_COLORS) % len(_DASHES)]
+
+
 def faint(hex_color: str) -> str:
     return "rgba({},{},{},0.18)".format(*bytes.fromhex(hex_color[1:]))
 
 
-def numbers(values: ArrayLike) -> list[float | None]:
+def numbers(values: Series) -> list[float | None]:
     """Seven digits keep the file small. What is unknown leaves a gap."""
     return [float(f"{v:.7g}") if np.isfinite(v) else None for v in np.asarray(values, float).tolist()]
 
 
-def trace(name: str, x: ArrayLike, y: ArrayLike, paint: str, mode: str = "lines", **more: Any) -> Trace:
+def trace(name: str, x: Series, y: Series, paint: str, mode: str = "lines", **more: Any) -> Trace:
     return {
         "type": "scatter",
         "name": literal(name),
@@ -64,6 +73,25 @@ def axis(title: str, **more: Any) -> dict[str, Any]:
     return _AXIS | {"title": {"text": title, "standoff": 8}, "rangemode": "tozero"} | more
 
 
+def log_scale(low: float, high: float, most_ticks: int = 8) -> dict[str, Any]:
+    """With round ticks, written out: plotly's own would mark 200 with a 2."""
+    decades = range(math.floor(math.log10(low)), math.floor(math.log10(high)) + 1)
+    ladders = [
+        [round(n * step, 9) for n in range(1, int(high / step) + 1)]
+        for step in (share * 10.0 ** decades[-1] for share in (0.01, 0.02, 0.05, 0.1, 0.2))
+        if high < 3 * low
+    ]
+    ladders += [[n * 10.0**power for power in decades for n in steps] for steps in _ROUND]
+    inside = [[tick for tick in ladder if low <= tick <= high] for ladder in ladders]
+    ticks = next((ticks for ticks in inside if len(ticks) <= most_ticks), inside[-1])
+    return {
+        "type": "log",
+        "range": [math.log10(low), math.log10(high)],
+        "tickvals": ticks,
+        "ticktext": [f"{tick:,.9g}" for tick in ticks],
+    }
+
+
 def suffix(panel: int) -> str:
     """Of the names of a panel's axes."""
     return str(panel + 1) if panel else ""
@@ -74,7 +102,7 @@ def domains(panels: int, gap: float) -> list[list[float]]:
     return [[n * (size + gap), min(1, n * (size + gap) + size)] for n in range(panels)]
 
 
-def rule(direction: str, at: float, paint: str, panel: int = 0, label: str = "") -> dict[str, Any]:
+def rule(direction: str, at: float, paint: str, panel: int = 0) -> dict[str, Any]:
     """A dashed line across a panel, where the axis ``direction`` has the value ``at``."""
     other, n = "y" if direction == "x" else "x", suffix(panel)
     ends = {f"{direction}0": at, f"{direction}1": at, f"{other}0": 0, f"{other}1": 1}
@@ -84,7 +112,6 @@ def rule(direction: str, at: float, paint: str, panel: int = 0, label: str = "")
         f"{direction}ref": f"{direction}{n}",
         f"{other}ref": f"{other}{n} domain",
         "line": {"color": paint, "width": 1.5, "dash": "dash"},
-        "label": {"text": label, "textposition": "start", "xanchor": "left", "font": {"color": paint}},
     }
 
 

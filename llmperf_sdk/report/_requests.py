@@ -8,7 +8,19 @@ from llmperf_sdk._results.columns import Columns, Rows, Values, known
 from llmperf_sdk._results.result import Result
 from llmperf_sdk._results.table import cell
 from llmperf_sdk._results.window import measured
-from llmperf_sdk.report._plot import INK, TITLES, Plot, axis, color, faint, numbers, plot, rule, trace
+from llmperf_sdk.report._plot import (
+    INK,
+    TITLES,
+    Plot,
+    axis,
+    color,
+    faint,
+    log_scale,
+    numbers,
+    plot,
+    rule,
+    trace,
+)
 
 _MOST_POINTS = 3000
 _MOST_GAPS = 2**21
@@ -84,7 +96,7 @@ def _distribution(groups: Sequence[Group], metric: str) -> Plot | None:
         TITLES[metric],
         notes,
         traces,
-        xaxis=axis("ms, log scale" if log else "ms", type="log" if log else "linear", rangemode="normal"),
+        xaxis=axis("ms, log scale", **log_scale(*edges[[0, -1]])) if log else axis("ms", rangemode="normal"),
         yaxis=axis("% of requests"),
         shapes=marks,
         showlegend=len(groups) > 1,

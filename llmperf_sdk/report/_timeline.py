@@ -35,19 +35,20 @@ def timeline(result: Result) -> Plot | None:
     in_flight = np.diff(_elapsed(starts, edges) - _elapsed(ends, edges)) / np.diff(edges)
     stride = len(result.server_metrics) // _MOST_SAMPLES + 1
     panels = {
-        "ms, by time sent": [*_times(some)],
+        "time (ms)": [*_times(some)],
         "output tokens/s": [*_throughput([part.ok for part in spans], whole, edges)],
         "requests": [
             _steps("in flight", edges, in_flight, color(7)),
             *_server(result, _SERVER_COUNTS, stride),
         ],
-        "%": [*_server(result, _SERVER_SHARES, stride, 100)],
-        "not ok": [*_losses(parts[1], edges)],
+        "% at the server": [*_server(result, _SERVER_SHARES, stride, 100)],
+        "requests not ok": [*_losses(parts[1], edges)],
     }
     panels = {title: traces for title, traces in panels.items() if traces}
     outside = [span for span in ((whole.start, window.start), (window.end, whole.end)) if span[0] < span[1]]
     shade = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "line": {"width": 0}}
     notes = [
+        "A dot is a request, at the time it was sent." * bool(some),
         "Shaded spans are outside the measured window." * bool(outside),
         sample_note(len(some), len(ok)).replace("A random", "The dots are a random"),
         f"One server sample in {stride} is drawn." * (stride > 1),
