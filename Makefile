@@ -2,7 +2,7 @@ PYTHON ?= python3
 PACKAGE_llama.cpp := llama.cpp=9222=cpu*
 PACKAGE_ollama := ollama=0.24.0=cpu*
 
-.PHONY: demo test test-all lint schema servers
+.PHONY: demo fuzz test test-all lint schema servers
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/llmperf demo
@@ -19,6 +19,16 @@ lint: .venv/.installed
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+# make fuzz FUZZ_SECONDS=60 FUZZ_TARGETS='framing dialects'
+FUZZ_SECONDS ?= 300
+fuzz: .venv-fuzz/.installed
+	.venv-fuzz/bin/python tests/fuzz/fuzz.py --seconds $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
+.venv-fuzz/.installed: pyproject.toml
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet -e . atheris
+	touch $@
+
 schema: .venv/.installed
 	.venv/bin/python -c 'from llmperf_sdk.export._schema import published; print(published())' > docs/schema.json
 
@@ -31,7 +41,7 @@ servers: .cache/llama.cpp/.installed .cache/ollama/.installed
 
 # The heavy tests have an environment of their own, so that the usual one shows that torch is not needed.
 .venv/.installed: EXTRAS = -e '.[dev]'
-.venv-all/.installed: EXTRAS = -e '.[dev,transformers]' torch==2.13.0
+.venv-all/.installed: EXTRAS = -e '.[dev,ray,transformers]' torch==2.13.0
 .venv/.installed .venv-all/.installed: pyproject.toml Makefile
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet $(EXTRAS) aiohttp pydantic requests
