@@ -5,7 +5,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from llmperf_sdk._cli.flags import given, read_toml
+from llmperf_sdk._cli.flags import given
+from llmperf_sdk._cli.toml_file import read_toml
 from llmperf_sdk._errors import ConfigError, build
 from llmperf_sdk._plan.loads import Concurrency, Rate
 from llmperf_sdk._protocols import Tokenizer

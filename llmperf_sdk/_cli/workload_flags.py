@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 from attrs import frozen
 
-from llmperf_sdk._cli.flags import given, panel, plugin_options, read_toml
-from llmperf_sdk._errors import ConfigError, build
+from llmperf_sdk._cli.flags import given, panel, plugin_options
+from llmperf_sdk._cli.toml_file import read_toml
+from llmperf_sdk._errors import ConfigError, build, check_amount
 from llmperf_sdk._plan.lengths import parse_lengths
 from llmperf_sdk._plan.mix import Mix
 from llmperf_sdk._plan.recorded import Dataset, Trace
@@ -104,9 +105,14 @@ def _mix(path: Path, defaults: dict[str, Any], seed: int | None) -> Mix:
         if not isinstance(table, dict):
             raise ConfigError(f"{path}: {label} must stand in a table, such as [chat]")
         options = {name.replace("-", "_"): value for name, value in table.items()}
-        weights[label] = options.pop("weight", 1)
         try:
+            if len(options) < len(table):
+                raise ConfigError("an option comes twice, once with - and once with _")
+            weights[label] = options.pop("weight", 1)
+            check_amount("weight", weights[label])
             parts[label] = _single(defaults | options)
         except ConfigError as error:
             raise ConfigError(f"{path}, [{label}]: {error}") from None
+    if not parts:
+        raise ConfigError(f"{path} is empty; write a table for each part, such as [chat]")
     return Mix(parts, weights=weights, seed=seed)

@@ -9,12 +9,14 @@ from attrs import field, frozen
 
 from llmperf_sdk._errors import ConfigError
 from llmperf_sdk._protocols.gbnf import as_pattern
+from llmperf_sdk._protocols.repeats import check_size
 
 Kind = Literal["regex", "json_schema", "choice", "grammar"]
 KINDS: tuple[Kind, ...] = ("regex", "json_schema", "choice", "grammar")
 Conformance = Literal["conforms", "cut", "violates", "unchecked"]
 
 _MATCH_SECONDS = 0.25
+_LONG_PATTERN = 200
 _JSON = r"""(?(DEFINE)
     (?P<string>"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+")
     (?P<member>\s*(?&string)\s*:(?&value))
@@ -24,7 +26,7 @@ _OPENERS = {"object": "{", "array": "[", "string": '"'}
 
 
 def _choices(choice: Iterable[str] | None) -> tuple[str, ...] | None:
-    if isinstance(choice, str):
+    if isinstance(choice, str | Mapping) or not isinstance(choice, Iterable | None):
         raise ConfigError("choice takes a list of texts")
     return None if choice is None else tuple(choice)
 
@@ -65,9 +67,14 @@ class Constraint:
             source = "|".join(map(regex.escape, self.choice))
         if not isinstance(source, str):
             raise ConfigError(f"a {self.kind} must be text, not {type(source).__name__}")
+        pattern = source if self.grammar is None else as_pattern(source)
+        check_size(self.kind, pattern)
         try:
-            return regex.compile(source if self.grammar is None else as_pattern(source))
-        except (regex.error, RecursionError) as error:
+            compiled = regex.compile(pattern)
+            # To search for a long literal, the library makes tables in cubic time, which no timeout stops.
+            # With an alternative, even one that never matches, it does without them.
+            return compiled if len(pattern) < _LONG_PATTERN else regex.compile(f"(?!)|{pattern}")
+        except Exception as error:  # odd flags and escapes raise more than regex.error
             raise ConfigError(f"the {self.kind} is not valid: {error}") from None
 
     @cached_property
@@ -78,13 +85,17 @@ class Constraint:
         if not isinstance(self.json_schema, Mapping):
             raise ConfigError(f"a JSON schema must be a mapping, not {type(self.json_schema).__name__}")
         schema = dict(self.json_schema)
-        validator = jsonschema.validators.validator_for(schema)
+        if not isinstance(schema.get("$schema", ""), str):
+            raise ConfigError("the JSON schema is not valid: $schema must be text")
         try:
+            validator = jsonschema.validators.validator_for(schema)
             validator.check_schema(schema)
+            # With a registry of its own, a reference to another address is never fetched.
+            return validator(schema, registry=referencing.Registry()).is_valid
         except jsonschema.SchemaError as error:
             raise ConfigError(f"the JSON schema is not valid: {error.message}") from None
-        # With a registry of its own, a reference to another address is never fetched.
-        return validator(schema, registry=referencing.Registry()).is_valid
+        except (ValueError, OverflowError, RecursionError) as error:  # from an address, a pattern, its depth
+            raise ConfigError(f"the JSON schema is not valid: {error}") from None
 
 
 def judge(constraint: Constraint, text: str, *, stopped_short: bool) -> Conformance:

@@ -1,6 +1,5 @@
 """Reads a few series from a server's Prometheus page."""
 
-import math
 import re
 import ssl
 from collections import defaultdict
@@ -27,7 +26,7 @@ class MetricsPage:
         self._pool = httpx.HTTPTransport(tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), proxy=proxy_for(url))
         # The pages are long, and a full parser would hold the GIL for tens of milliseconds.
         wanted = "|".join(map(re.escape, names))
-        self._series = re.compile(rf'\n({wanted})(?:\{{(?:[^"}}]|"(?:[^"\\]|\\.)*")*\}})?[ \t]+(\S+)')
+        self._series = re.compile(rf'\n({wanted})(?:\{{(?:[^"}}\n]|"(?:[^"\\\n]|\\.)*+")*+\}})?[ \t]+(\S+)')
 
     def __str__(self) -> str:
         return shown(self._url)
@@ -39,7 +38,7 @@ class MetricsPage:
         """Blocks. Several engines have several series: counts add up, and shares are averaged."""
         values = defaultdict(list)
         for name, text in self._series.findall(f"\n{self._fetch()}"):
-            if math.isfinite(value := float(text)):
+            if (value := _number(text)) is not None:
                 values[self._names[name]].append(value)
         if not values:
             raise LLMPerfError(f"{self} has none of the metrics that this backend knows")
@@ -63,3 +62,11 @@ class MetricsPage:
         if not response.is_success:
             raise LLMPerfError(f"{self} answered HTTP {response.status_code}")
         return body.decode(errors="replace")
+
+
+def _number(text: str) -> float | None:
+    """None for NaN, and for what is no count or share: the other series are still good."""
+    try:
+        return value if 0 <= (value := float(text)) < 2**64 else None
+    except ValueError:
+        return None

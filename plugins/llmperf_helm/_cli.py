@@ -15,6 +15,9 @@ import llmperf_sdk as lp
 from llmperf_helm._names import SCENARIO
 from llmperf_sdk import readers, types
 
+_MAX_TOML_BYTES = 2**20
+_MAX_DOTS = 100
+
 app = typer.Typer(
     help="Run HELM's synthetic_efficiency scenario, and use its parameter files.",
     no_args_is_help=True,
@@ -99,9 +102,13 @@ def estimate(
 
 
 def _read_models(path: Path) -> dict[str, lp.Backend | lp.Target]:
+    text = readers.read_text(path, limit=_MAX_TOML_BYTES)
+    # The parser's time and memory grow with the square of a key's parts.
+    if any(line.count(".") >= _MAX_DOTS for line in text.split("\n")):
+        raise lp.ConfigError(f"{path}: values are nested too deeply; a line has {_MAX_DOTS} dots or more")
     try:
-        tables = tomllib.loads(readers.read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        tables = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise lp.ConfigError(f"{path}: {error}") from None
     if not tables or not all(isinstance(table, dict) for table in tables.values()):
         raise lp.ConfigError(f'{path} needs a table for each model, such as ["openai/davinci"]')
@@ -120,6 +127,8 @@ def _model(table: dict[str, Any]) -> lp.Backend | lp.Target:
     tokenizer, context = table.pop("tokenizer", None), table.pop("context_tokens", None)
     if fixed := table.keys() & {"stop", "temperature"}:
         raise lp.ConfigError(f"{min(fixed)} is set by the scenario and the run's name")
+    if table.get("trust_remote_code", False) is not False:
+        raise lp.ConfigError("a file cannot set trust_remote_code; use Python for such a model")
     backend = lp.get_backend(table.pop("backend", "openai"), **table)
     if tokenizer is None and context is not None:
         raise lp.ConfigError('context_tokens goes with a tokenizer, such as "helm:huggingface/gpt2"')

@@ -10,8 +10,11 @@ import llmperf_sdk as lp
 from llmperf_helm._names import SCENARIO, parse
 from llmperf_sdk import readers
 
-_MAX_CHARS = 16 * 2**20
-_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|(?:#|//).*')
+_MAX_BYTES = 2**20  # HOCON's parser takes about a minute for this much
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|(?:#|//).*')
+_COMMENT_LINE = re.compile(r"^[ \t]*(?:#|//).*", re.MULTILINE)
+# The parser would fetch files and URLs for the one, and read the environment for the other.
+_REACHES_OUT = re.compile(r'(?i)include(?=\s*(?:["#/\\]|(?:url|file|package|required)\s*\())|\$\{')
 _LISTED = re.compile(r"\w+(:\w+=.*)?")
 
 Entry = tuple[str, int | None]
@@ -24,7 +27,7 @@ def read_entries(path: str | PathLike[str], *, priority: int | None = None) -> l
     """
     if priority is not None and type(priority) is not int:
         raise lp.ConfigError(f"priority must be a whole number, not {priority!r}")
-    text = readers.read_text(path, limit=_MAX_CHARS)
+    text = readers.read_text(path, limit=_MAX_BYTES)
     is_conf = "{" in _STRING_OR_COMMENT.sub("", text)
     try:
         entries = [entry for entry in (_of_conf if is_conf else _of_list)(text) if _is_ours(entry[0])]
@@ -72,8 +75,9 @@ def _hocon(text: str) -> dict[str, Any]:
     from pyhocon import ConfigException, ConfigFactory  # type: ignore[import-untyped]
     from pyparsing import ParseBaseException
 
-    # The parser would fetch URLs for the one, and read the environment for the other.
-    if found := re.search(r"(?i)\binclude\b|\$\{", _STRING_OR_COMMENT.sub("", text)):
+    # Strings are searched too, since only the parser knows where one ends.
+    text = _COMMENT_LINE.sub("#", text)
+    if found := _REACHES_OUT.search(text):
         raise lp.ConfigError(f"{found[0]!r} is not supported; write the entries out in this file")
     try:
         tree = ConfigFactory.parse_string(text)

@@ -10,10 +10,11 @@ import llmperf_sdk as lp
 from llmperf_sdk import readers
 
 T = TypeVar("T")
+_MAX_BYTES = 2**30
 
 
 def read_json(path: str | PathLike[str], shape: type[T]) -> T:
-    text = readers.read_text(path)
+    text = readers.read_text(path, limit=_MAX_BYTES)
     try:
         return msgspec.convert(json.loads(text, object_pairs_hook=_once_each), shape)
     except (ValueError, msgspec.ValidationError, RecursionError) as error:

@@ -66,5 +66,5 @@ def write_parameters(
 def _checked(where: str, plain: object) -> _Entry:
     try:
         return msgspec.convert(plain, _Entry)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise lp.ConfigError(f"{where} does not fit HELM's parameter format: {error}") from None

@@ -94,4 +94,4 @@ class Reader:
 
 
 def _seconds(nanoseconds: int | None) -> float | None:
-    return nanoseconds / 1e9 if nanoseconds else None
+    return nanoseconds / 1e9 if nanoseconds and abs(nanoseconds) < 2**64 else None

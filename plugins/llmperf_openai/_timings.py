@@ -19,7 +19,7 @@ def read(figures: Any, reply: lp.Reply) -> None:
     """Other servers use the same fields for other things, which must not fail a reply."""
     if isinstance(figures, dict):
         for name, stage in _STAGES.items():
-            if isinstance(milliseconds := figures.get(name), int | float) and milliseconds >= 0:
+            if isinstance(milliseconds := figures.get(name), int | float) and 0 <= milliseconds < 2**64:
                 reply.timings(**{stage: milliseconds / 1000})
 
 

@@ -71,7 +71,7 @@ def read_body(data: bytes, reply: lp.Reply, error_message: Callable[[Any], str])
 def read_headers(headers: Mapping[str, str], reply: lp.Reply) -> None:
     """Left out: x-inference-time lumps prefill with decode, and x-compute-time has changed its unit."""
     queue, total, prompt = (
-        int(value) if (value := headers.get(name, "")).isdecimal() else None
+        int(value) if (value := headers.get(name, "")).isdecimal() and len(value) < 10 else None
         for name in ("x-queue-time", "x-total-time", "x-prompt-tokens")
     )
     reply.timings(queue=queue and queue / 1000, total=total and total / 1000)

@@ -13,7 +13,6 @@ from llmperf_tgi import _snapshot_choices as choices
 from llmperf_tgi._native import REASONS, Details, Token
 
 _OPENING_BYTES = 65536
-_MAX_CHARS = 64 * 2**20
 _FIRST_KEY = re.compile(
     r'\s*(\[\s*)?\{\s*"(details|generated_text|choices|created|id|model|object|system_fingerprint|usage)"'
 )
@@ -37,7 +36,7 @@ def read_snapshot(path: Path) -> lp.Result | None:
     if not (_FIRST_KEY.match(opening) and _MARK.search(opening)):
         return None
     try:
-        return _result(msgspec.json.decode(readers.read_text(path, limit=_MAX_CHARS)))
+        return _result(msgspec.json.decode(readers.read_text(path)))
     except (msgspec.DecodeError, RecursionError) as error:
         raise lp.LLMPerfError(f"{path} starts like a TGI snapshot, but is broken: {error}") from None
 

@@ -94,4 +94,4 @@ class TritonBackend(HTTPBackend):
 
 def _seconds(start_ns: int, end_ns: int) -> float | None:
     """A moment that has not come yet is 0."""
-    return (end_ns - start_ns) / 1e9 if 0 < start_ns <= end_ns else None
+    return (end_ns - start_ns) / 1e9 if 0 < start_ns <= end_ns < 2**64 else None

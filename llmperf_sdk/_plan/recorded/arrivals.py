@@ -9,7 +9,7 @@ from llmperf_sdk._errors import ConfigError, check_count
 from llmperf_sdk._plan.recorded.files import file_rows
 from llmperf_sdk._plan.recorded.table import Columns
 from llmperf_sdk._plan.recorded.times import Timeline
-from llmperf_sdk._plan.recorded.values import by_alias, nested, plain_name, whole
+from llmperf_sdk._plan.recorded.values import by_alias, nested, plain_name, token_count, whole
 
 BLOCK_TOKENS = 512
 _NEEDED = ("timestamp", "prompt_tokens", "output_tokens")
@@ -76,7 +76,7 @@ def _layout(names: tuple[str, ...]) -> tuple[str, dict[str, str]]:
 
 
 def _count(row: Mapping[str, Any], key: str) -> int:
-    check_count(key, count := whole(key, row[key]), 0)
+    check_count(key, count := token_count(key, row[key]), 0)
     return count
 
 

@@ -10,7 +10,15 @@ from unicodedata import normalize
 
 from llmperf_sdk._errors import ConfigError, build
 from llmperf_sdk._plan.recorded.table import Cells, Columns
-from llmperf_sdk._plan.recorded.values import by_alias, decimal, native, nested, plain_name, whole
+from llmperf_sdk._plan.recorded.values import (
+    by_alias,
+    decimal,
+    native,
+    nested,
+    plain_name,
+    token_count,
+    whole,
+)
 from llmperf_sdk._protocols.constraint import Constraint
 
 _CHAT_NAMES = "messages conversation conversations chat"
@@ -42,7 +50,8 @@ _BATCH_FIELDS = {
     "instructions": "system",
 }
 _BATCH_DROPPED = ("model", "stream", "stream_options")
-_WHOLE = ("output_tokens", "prompt_tokens", "intended_cached_tokens", "top_k", "seed")
+_TOKENS = ("output_tokens", "prompt_tokens", "intended_cached_tokens")
+_WHOLE = ("top_k", "seed")
 _DECIMAL = ("temperature", "top_p", "at", "think_time")
 _REMEDY = "name the prompt's column with column= (--column), which ignores unknown ones"
 
@@ -103,7 +112,9 @@ def _typed(row: Mapping[Any, Any], names: Mapping[Any, str]) -> dict[str, Any]:
     for key, field in names.items():
         if (value := native(row[key])) is None or (isinstance(value, str) and not value):
             continue
-        if field in _WHOLE:
+        if field in _TOKENS:
+            value = token_count(key, value)
+        elif field in _WHOLE:
             value = whole(key, value)
         elif field in _DECIMAL:
             value = decimal(key, value, dots_group=field == "at" and getattr(row, "delimiter", "") == ";")

@@ -12,7 +12,7 @@ from llmperf_sdk._plan.recorded.table import Columns, find_header, table_rows
 from llmperf_sdk._textfile import check_decoded, numbered_lines, opening
 
 _JSON = re.compile(r"""\s*(\{\s*(["'}]|\w+\s*:\s*")|\[\s*([{\["]|\]\s*$))""")
-_JSON_ROW = re.compile(r'^\s*\{\s*"[^"\n]+"\s*:', re.MULTILINE)
+_JSON_ROW = re.compile(r'^[^\S\n]*\{\s*"[^"\n]+"\s*:', re.MULTILINE)
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TABLE_SUFFIXES = (".csv", ".tsv")
 _BINARY = {

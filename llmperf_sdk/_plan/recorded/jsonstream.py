@@ -2,12 +2,13 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
 from llmperf_sdk._errors import ConfigError
-from llmperf_sdk._textfile import MAX_LINE_CHARS, check_decoded, open_text
+from llmperf_sdk._textfile import MAX_LINE_CHARS, TOO_DEEP, check_decoded, open_text, too_deep
 
 _CHUNK = 2**18
 _SPACE = re.compile(r"[ \t\n\ufeff]*")  # joined files keep their BOMs
@@ -16,8 +17,8 @@ _MESSAGE_LIST = re.compile(r'\[\s*\{\s*"(role|from|content|value)"\s*:')
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f"the key {max(keys, key=keys.count)!r} comes twice")
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r} comes twice")
     return found
 
 
@@ -52,15 +53,22 @@ class _Scanner:
                 cut = error.pos > len(self._buffer) - 16 or error.msg.startswith("Unterminated")
                 if not (cut and self._read()):
                     raise self._syntax_fault(error) from None
-            except (ValueError, RecursionError) as error:
+            except ValueError as error:
                 raise self.fault(str(error)) from None
+            except RecursionError:
+                raise self._past_limit(TOO_DEEP) from None
             else:
+                if too_deep(self._buffer[self._at : end]):
+                    raise self._past_limit(TOO_DEEP)
                 line = self.line
                 self._advance(end)
                 return line, value
 
     def fault(self, cause: str) -> ConfigError:
         return ConfigError(f"{self._path}, line {self.line}: this is not valid JSON: {cause}")
+
+    def _past_limit(self, cause: str) -> ConfigError:
+        return ConfigError(f"{self._path}, line {self.line}: {cause}")
 
     def _syntax_fault(self, error: json.JSONDecodeError) -> ConfigError:
         before = self._buffer[self._at : error.pos].rstrip()
@@ -78,10 +86,8 @@ class _Scanner:
     def _read(self) -> bool:
         rest = self._buffer[self._at :]
         if len(rest) > MAX_LINE_CHARS:
-            raise ConfigError(
-                f"{self._path}, line {self.line}: a row may have {MAX_LINE_CHARS:,} characters at most"
-            )
-        if more := self._text.read(max(_CHUNK, len(rest))):
+            raise self._past_limit(f"a row may have {MAX_LINE_CHARS:,} characters at most")
+        if more := self._text.read(min(max(_CHUNK, len(rest)), MAX_LINE_CHARS + 1 - len(rest))):
             check_decoded(more, self._path, self.line + rest.count("\n"))
             self._buffer, self._at = rest + more, 0
         return bool(more)

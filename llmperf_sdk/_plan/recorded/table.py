@@ -1,6 +1,7 @@
 """Finds the header of a CSV or TSV file, and streams the rows under it."""
 
 import importlib.util
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from itertools import islice
@@ -83,7 +84,7 @@ def find_header(start: str, columns: Columns, *, may_be_prose: bool) -> Header |
 
 def table_rows(path: Path, header: Header) -> Iterator[tuple[int, Cells]]:
     names = header.names
-    if twice := [name for name in names if name and names.count(name) > 1]:
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise ConfigError(f"{path}, line {header.line}: the column {twice[0]!r} comes twice; rename one")
     lines = (text for _, text in islice(numbered_lines(path), header.line, None))
     reader = _csv().reader(lines, delimiter=header.delimiter, skipinitialspace=header.padded, strict=True)

@@ -8,7 +8,9 @@ from functools import lru_cache
 from typing import Any
 
 from llmperf_sdk._errors import ConfigError
+from llmperf_sdk._textfile import TOO_DEEP, too_deep
 
+_MAX_TOKENS = 100_000_000
 _WHOLE = re.compile(r"[+-]?\d{1,30}(?=([.,]0+)?$)")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[,.'\u2019\s])\d{3}((?P=mark)\d{3})*")
 _DECIMAL = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+|E-\d+)?")  # E+ is a spreadsheet's rounding
@@ -41,6 +43,12 @@ def whole(name: str, value: object) -> int:
     raise ConfigError(f"{name} must be a whole number in plain digits, not {value!r:.60}")
 
 
+def token_count(name: str, value: object) -> int:
+    if (count := whole(name, value)) > _MAX_TOKENS:
+        raise ConfigError(f"{name} may be {_MAX_TOKENS:,} tokens at most, not {value!r:.60}")
+    return count
+
+
 def decimal(name: str, value: object, *, dots_group: bool = False) -> float:
     """``dots_group`` says that the file may come from where 1.500 means 1500."""
     if isinstance(value, str):
@@ -66,9 +74,11 @@ def _ambiguous(name: str, text: str) -> ConfigError:
 
 def nested(name: str, value: object) -> Any:
     """A list or object, which a table's cell holds as JSON."""
+    if isinstance(value, str) and too_deep(value):
+        raise ConfigError(f"{name}: {TOO_DEEP}")
     try:
         return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise ConfigError(f"{name} must hold JSON, and {value!r:.60} does not: {error}") from None
 
 

@@ -1,0 +1,144 @@
+"""The kinds of input that tests/fuzz found, and input that is just inside a limit."""
+
+import json
+
+import pytest
+from command_line import llmperf
+from scripted import Listed, Server, chat, stream, whole
+
+import llmperf_helm as helm
+import llmperf_sdk as lp
+from llmperf_sdk import readers
+
+RECORD = {"index": 0, "status": "ok", "sent_at": 0, "ended_at": 1, "latency": 1, "stage": 2}
+HUGE = 10**400
+TEXT = {"text": "a", "finish_reason": "length"}
+STAGE = {"seconds": 1, "rate": 1}
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "message"),
+    [
+        ({"settings": []}, {}, "line 1: Expected `object`"),
+        ({"settings": {"warmup": 1.9}}, {}, "line 1.*warmup"),
+        ({"settings": {"objectives": ["fast"]}}, {}, "line 1.*objective"),
+        ({"settings": {"prices": {"input": 1}}}, {}, "line 1.*prices"),
+        ({"settings": {"load": {"ramp": [1]}}}, {}, "line 1.*ramp"),
+        ({"settings": {"load": {"concurrency": "8"}}}, {}, "line 1.*concurrency"),
+        ({"settings": {"load": {"stages": ["a"]}}}, {}, "line 1.*stages"),
+        ({"settings": {"load": {"stages": [STAGE]}}}, {"record": RECORD}, "line 2.*no stage 2"),
+        ({"version": "1"}, {}, "whole number, not '1'"),
+        ({}, {"end": 1}, "line 2: Expected `object`"),
+        ({}, {"server": {"at": "nan"}}, "line 2.*at"),
+    ],
+)
+def test_a_damaged_result_is_refused_as_it_opens(tmp_path, header, line, message):
+    header = {"format": "llmperf_sdk.result", "version": 1, "settings": {}} | header
+    (tmp_path / "a").write_text(f"{json.dumps(header)}\n{json.dumps(line)}\n")
+    with pytest.raises(lp.LLMPerfError, match=message):
+        lp.load_result(tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"choice": 1},
+        {"choice": {"a": "b"}},
+        {"json_schema": {"$schema": 1}},
+        {"json_schema": {"$schema": "http://["}},
+        {"json_schema": {"pattern": "a{99999999999999999999}"}},
+        {"regex": "(?au)a"},
+        {"grammar": 'root ::= "\\UFFFFFFFF"'},
+    ],
+)
+def test_an_odd_constraint_is_refused(options):
+    with pytest.raises(lp.ConfigError, match=r"not valid|list of texts"):
+        lp.Constraint(**options)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason", "fate"),
+    [("9" * 20_000, "stop", "conforms"), ("99", "length", "cut"), ("98", "length", "violates")],
+    ids=["whole", "cut", "wrong"],
+)
+def test_a_long_literal_is_matched(text, reason, fate):
+    class Answers:
+        async def generate(self, request, reply):
+            reply.text(text)
+            reply.finish(reason)
+
+    request = lp.Request("a", constraint=lp.Constraint(regex="9" * 20_000))
+    assert lp.run(Answers(), Listed(request), lp.Concurrency(1)).records[0].conformance == fate
+
+
+def test_one_bad_series_does_not_spoil_the_metrics():
+    page = b"vllm:num_requests_waiting x\nvllm:kv_cache_usage_perc 1e308\nvllm:num_requests_running 3\n"
+    with Server(lambda seen: whole(page) if seen.method == "GET" else stream(*chat("a"))) as server:
+        backend = lp.get_backend("openai", url=server.url, model="m", server="vllm", metrics=True)
+        sample = lp.run(backend, Listed(), lp.Concurrency(1)).server_metrics[0]
+    assert (sample.running, sample.waiting, sample.kv_cache_usage) == (3, None, None)
+
+
+def test_an_absurd_time_in_a_header_is_left_out():
+    with Server(whole({"generated_text": "a"}, x_queue_time="9" * 400, x_total_time=5)) as server:
+        backend = lp.get_backend("tgi", url=server.origin, model="m", stream=False)
+        (record,) = lp.run(backend, Listed(), lp.Concurrency(1)).records
+    assert (record.status, record.server_queue_time, record.server_total_time) == ("ok", None, 0.005)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "body"),
+    [
+        (
+            "ollama",
+            {"api": "generate"},
+            {"response": "a", "done": True, "done_reason": "stop", "prompt_eval_duration": HUGE},
+        ),
+        ("openai", {"api": "completions"}, {"choices": [TEXT], "timings": {"prompt_ms": HUGE}}),
+        (
+            "triton",
+            {"server": "tensorrt-llm"},
+            {"text_output": "a", "first_scheduled_time_ns": 1, "first_token_time_ns": HUGE},
+        ),
+    ],
+)
+def test_an_absurd_time_in_a_body_is_left_out(name, options, body):
+    with Server(whole(body)) as server:
+        backend = lp.get_backend(name, url=server.origin, model="m", stream=False, **options)
+        request = lp.Request("a", output_tokens=1)
+        (record,) = lp.run(backend, Listed(request), lp.Concurrency(1)).records
+    assert (record.error, record.server_prefill_time) == (None, None)
+
+
+def test_half_a_character_in_helms_parameters(tmp_path):
+    (tmp_path / "a").write_text('{"m": {"\\ud800": 1}}')
+    with pytest.raises(lp.ConfigError, match="parameter format"):
+        helm.read_parameters(tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ('[a]\nweight = "2"', "[a]: weight must be a number"),
+        (f"[a]\nweight = {HUGE}", "weight is too large"),
+        ("[a]\nprompt_tokens = 20\nprompt-tokens = 30", "comes twice"),
+    ],
+    ids=["empty", "text", "huge", "twice"],
+)
+def test_an_odd_mix_is_refused(tmp_path, text, message):
+    (tmp_path / "mix.toml").write_text(text)
+    assert message in llmperf("prompts", "--tokenizer", "simulated", "--mix", "mix.toml", cwd=tmp_path).stderr
+
+
+@pytest.mark.parametrize("shift", range(6))
+def test_brackets_in_strings_are_not_nesting(tmp_path, shift):
+    """The text is scanned in blocks, so each character of the escapes gets to be a block's last."""
+    inner = json.dumps(" " * shift + '\\"[{' * 200_000 + "\\")
+    for depth, fits in ((100, True), (101, False)):
+        (tmp_path / "a").write_text(text := f"[{inner}," + "[" * (depth - 1) + "]" * depth)
+        if fits:
+            assert readers.read_text(tmp_path / "a") == text
+        else:
+            with pytest.raises(lp.ConfigError, match="100 levels"):
+                readers.read_text(tmp_path / "a")
