@@ -2,7 +2,7 @@ PYTHON ?= python3
 PACKAGE_llama.cpp := llama.cpp=9222=cpu*
 PACKAGE_ollama := ollama=0.24.0=cpu*
 
-.PHONY: demo fuzz test test-all lint schema servers
+.PHONY: demo fuzz test test-all test-lowest lint schema servers
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/llmperf demo
@@ -12,6 +12,15 @@ test: .venv/.installed
 
 test-all: .venv-all/.installed servers
 	.venv-all/bin/pytest
+
+test-lowest: .venv/.installed
+	.venv/bin/pip install --quiet uv
+	.venv/bin/uv venv --quiet --clear --seed --python $(PYTHON) .venv-lowest
+	.venv/bin/uv pip compile --quiet --python .venv-lowest --resolution lowest-direct --no-deps \
+		--extra arrow --extra report pyproject.toml > .venv-lowest/lowest.txt
+	.venv/bin/uv pip install --quiet --python .venv-lowest -c .venv-lowest/lowest.txt -e '.[dev]' aiohttp pydantic requests
+	.venv/bin/uv pip install --quiet --python .venv-lowest --no-deps text-generation==0.7.0
+	.venv-lowest/bin/pytest -m 'not heavy'
 
 lint: .venv/.installed
 	.venv/bin/ruff check .

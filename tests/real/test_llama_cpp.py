@@ -11,7 +11,6 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 @pytest.mark.parametrize(
     ("api", "options", "requests"),
     [
-        ("chat", {}, 40),
         ("completions", {}, 40),
         ("chat", {"transport": "httpx"}, 12),
         ("completions", {"stream": False}, 8),

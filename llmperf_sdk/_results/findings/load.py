@@ -11,12 +11,13 @@ def client_lag(run: Evidence) -> Finding | None:
     lags = run.due.client_lag[run.due.client_lag > 0]
     if len(lags) * 100 < max(len(run.records), 1):  # too few to move a 99th percentile
         return None
+    untuned = run.settings.backend.get("transport") == "httpx"
     return Finding(
         "client_lag",
         f"This process stalled while output arrived: the times of {len(lags)} of {len(run.records)} requests "
         f"may be late, by up to {lags.max() * 1000:.0f} ms.",
-        "Spread the load over more processes (workers=N), give the client a core and an event loop of its "
-        "own, or use the tuned transport.",
+        "Spread the load over more processes (workers=N), or give the client a core and an event loop of its "
+        "own." + " The tuned transport lags far less." * untuned,
     )
 
 
