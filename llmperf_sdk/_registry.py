@@ -152,8 +152,9 @@ def load_result(path: str | PathLike[str], *, run: int | None = None) -> Result:
 
 
 def load_runs(path: Path) -> list[Result]:
-    if (path / "sweep.json").is_file():
-        raise ConfigError(f"{path} holds a sweep; open it with load_sweep")
+    for study in ("sweep", "capacity"):
+        if (path / f"{study}.json").is_file():
+            raise ConfigError(f"{path} holds several runs; open it with load_{study}")
     if not path.is_dir() and (ours := read_result(path)) is not None:
         return [ours]
     catalogue = discover()

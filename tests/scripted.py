@@ -134,7 +134,8 @@ def _read_request(reader):
     while line := reader.readline().decode("latin-1").strip():
         name, _, value = line.partition(":")
         headers[name.lower()] = value.strip()
-    return Seen(words[0], words[1], headers, reader.read(int(headers.get("content-length", 0))))
+    body = reader.read(length := int(headers.get("content-length", 0)))
+    return Seen(words[0], words[1], headers, body) if len(body) == length else None
 
 
 def head(status=200, **headers):

@@ -18,7 +18,7 @@ Decision = Literal["passed", "inconclusive", "worse", "unusable"]
 _GRAVITY: tuple[Decision, ...] = ("unusable", "worse", "inconclusive")
 _RULE = re.compile(r"\s*([\w.]+)\s*(?:worse)?\s*(?:([<>])=?\s*([-+]?)(\d+\.?\d*)\s*%)?\s*")
 _UNUSABLE = """workload_differs load_differs transport_differs tool_differs objectives_differ more_errors
-counted_differently missing_cell interrupted stopped_early unfinished_file""".split()
+counted_differently missing_cell interrupted stopped_early unfinished_file worker_lost""".split()
 
 
 @frozen
@@ -58,9 +58,10 @@ def decide(comparison: "Comparison", rules: Sequence[str], ignore: Set[str]) -> 
         outcomes = [*_obstacles(pair, metrics, ignore)]
         if all(caution.code != "missing_cell" for caution in pair.cautions):
             outcomes += [_outcome(pair[metric], limit, comparison.margin) for metric, limit in limits]
-        found += [(decision, f"{where}: {why}") for decision, why in outcomes if decision not in ignore]
-    failures = [(decision, why) for grave in _GRAVITY for decision, why in found if decision == grave]
-    return Gate(failures[0][0] if failures else "passed", tuple(why for _, why in failures), metrics)
+        found += [(decision, f"{where}: {why}") for decision, why in outcomes]
+    failures = [(d, why) for grave in _GRAVITY for d, why in found if d == grave and d not in ignore]
+    waived = [f"inconclusive, and ignored: {why}" for decision, why in found if decision in ignore]
+    return Gate(failures[0][0] if failures else "passed", (*(why for _, why in failures), *waived), metrics)
 
 
 def _obstacles(pair: "Pair", metrics: Sequence[str], ignore: Set[str]) -> Iterator[tuple[Decision, str]]:

@@ -39,7 +39,9 @@ async def attempt(backend: Backend, job: Job, planned: Planned, clock: Clock, ti
     if limit.cancel_called:
         stage = "connecting" if transcript.sent is None else f"after {len(transcript.chunk_times)} chunks"
         transcript.cut("timeout", f"timed out at {timeout:g} s, {stage}")
-    transcript.cut("truncated", f"the reply was cut: it stopped after {len(transcript.chunk_times)} chunks")
+    if not transcript.finished:
+        chunks = len(transcript.chunk_times)
+        transcript.fail("truncated", f"the reply was cut: it stopped after {chunks} chunks")
     job.status = "failed" if transcript.failure else "ok"
     return transcript
 

@@ -33,6 +33,7 @@ from llmperf_sdk._plan.schedule import describe_load
 from llmperf_sdk._protocols import Backend, Context, Finding, Form, Request, Tokenizer, Workload
 from llmperf_sdk._protocols.abilities import OpensSessions, describe
 from llmperf_sdk._protocols.clock import Clock
+from llmperf_sdk._results.objective import as_objective
 from llmperf_sdk._results.record import ServerSample, Settings
 
 _SPARE_DESCRIPTORS = 32
@@ -215,7 +216,7 @@ class Session:
             warmup=options.warmup,
             timeout=options.timeout,
             retries=options.retries,
-            objectives=options.objectives,
+            objectives=tuple(str(as_objective(text)) for text in options.objectives),
             prices={name: float(price) for name, price in (options.prices or {}).items()},
             started=datetime.now(UTC).isoformat(timespec="milliseconds"),
             versions=dict(_versions()),

@@ -15,7 +15,7 @@ from llmperf_sdk._protocols.constraint import judge
 from llmperf_sdk._protocols.reply import Transcript
 from llmperf_sdk._protocols.request import prompt_json
 from llmperf_sdk._results.record import Status, ToolCall
-from llmperf_sdk._results.records import encode_fields
+from llmperf_sdk._results.records import Row, encode_row
 from llmperf_sdk._results.tokens import has_end_token, share_out, time_per_token
 
 
@@ -50,118 +50,112 @@ class Transcriber:
         """Of the measured requests, in seconds from the start."""
 
     def finish(self, job: Job, start: float) -> Finished:
-        wire = prompt_json(job.request) if job.request and job.transcript else None
-        fields = self._fields(job, start, wire or b"")
-        if not job.warmup and (sent_at := fields.get("sent_at")) is not None:
-            self.last_sent = max(sent_at, self.last_sent or sent_at)
-        digest = None if wire is None else int.from_bytes(blake2b(wire, digest_size=8).digest())
-        return Finished(job.number, encode_fields(fields), digest)
-
-    def _fields(self, job: Job, start: float, wire: bytes) -> dict[str, Any]:
-        fields: dict[str, Any] = {"index": job.index, "status": job.status, "worker": self._worker}
-        fields |= {"stage": job.stage, "conversation": job.conversation, "turn": job.turn}
-        if job.earlier_errors:
-            fields["earlier_errors"] = [self._clean(error) for error in job.earlier_errors]
-            fields |= {"attempts": len(job.earlier_errors) + 1, "retry_time": job.retry_time}
-        if job.request:
-            fields["label"] = job.request.label and self._clean(job.request.label)
-            fields["think_time"] = job.request.think_time if (job.turn or 0) > 1 else None
+        row = Row(job.index, job.status)
+        row.worker, row.stage = self._worker, job.stage
+        row.conversation, row.turn = job.conversation, job.turn
         if job.due is not None:
-            fields["due_at"] = job.due - start
-        if job.request and job.transcript:
-            fields |= self._prompt(job.request, job.transcript, wire)
-            fields |= self._reply(job.transcript, start, ok=job.status == "ok")
-            fields |= self._asked_for(job.request, job.transcript, ok=job.status == "ok")
-            fields["response_id"] = self._clean(str(job.response_id)) if job.response_id else None
-        return fields
+            row.due_at = job.due - start
+        if job.earlier_errors:
+            row.earlier_errors = [self._clean(error) for error in job.earlier_errors]
+            row.attempts, row.retry_time = len(job.earlier_errors) + 1, job.retry_time
+        request, transcript, digest = job.request, job.transcript, None
+        if request:
+            row.label = request.label and self._clean(request.label)
+            row.think_time = request.think_time if (job.turn or 0) > 1 else None
+        if request and transcript:
+            wire = prompt_json(request)
+            digest = int.from_bytes(blake2b(wire, digest_size=8).digest())
+            row.response_id = self._clean(str(job.response_id)) if job.response_id else None
+            self._add_prompt(row, request, transcript, wire)
+            self._add_outcome(row, transcript, start)
+            self._add_output(row, transcript)
+            self._add_asked_for(row, request, transcript)
+            if not job.warmup and row.sent_at is not None:
+                self.last_sent = max(row.sent_at, self.last_sent or row.sent_at)
+        return Finished(job.number, encode_row(row), digest)
 
-    def _prompt(self, request: Request, transcript: Transcript, wire: bytes) -> dict[str, Any]:
+    def _add_prompt(self, row: Any, request: Request, transcript: Transcript, wire: bytes) -> None:
         tokens = server = transcript.usage.get("prompt_tokens")
         if tokens is None:
             tokens = request.prompt_tokens
         if tokens is None and self._count_prompt:
             tokens = _unless_it_raises(self._count_prompt, request.prompt, request.messages)
-        return {
-            "prompt": self._mask(request.prompt) if isinstance(request.prompt, str) else None,
-            "prompt_ids": () if isinstance(request.prompt, str | None) else tuple(request.prompt),
-            "messages": request.messages and tuple(msgspec.json.decode(self._mask(wire.decode()))),
-            "prompt_tokens": tokens,
-            "prompt_counted_by": _counted_by(server, tokens),
-            "requested_prompt_tokens": request.prompt_tokens,
-            "requested_output_tokens": request.output_tokens,
-            "server_prompt_tokens": server,
-            "intended_cached_tokens": request.intended_cached_tokens,
-            "cached_tokens": transcript.usage.get("cached_tokens"),
-        }
+        if isinstance(request.prompt, str):
+            row.prompt = self._mask(request.prompt)
+        elif request.prompt is not None:
+            row.prompt_ids = request.prompt
+        else:
+            row.messages = msgspec.json.decode(self._mask(wire.decode()))
+        row.prompt_tokens, row.server_prompt_tokens = tokens, server
+        row.prompt_counted_by = _counted_by(server, tokens)
+        row.requested_prompt_tokens = request.prompt_tokens
+        row.requested_output_tokens = request.output_tokens
+        row.intended_cached_tokens = request.intended_cached_tokens
+        row.cached_tokens = transcript.usage.get("cached_tokens")
 
-    def _reply(self, transcript: Transcript, start: float, *, ok: bool) -> dict[str, Any]:
-        sent = transcript.sent
+    def _add_outcome(self, row: Any, transcript: Transcript, start: float) -> None:
+        if transcript.failure:
+            row.error_kind, row.error = transcript.failure[0], self._clean(transcript.failure[1])
+        row.finish_reason = transcript.finish_reason and self._clean(transcript.finish_reason)
+        row.http_status = transcript.http_status
+        row.rate_limited, row.retry_after = transcript.rate_limited, transcript.retry_after
+        row.sent_at = None if transcript.sent is None else transcript.sent - start
+        row.ended_at = None if transcript.ended is None else transcript.ended - start
+        row.connect_time, row.reconnected = transcript.connect_time, transcript.reconnected
+        row.client_lag = transcript.client_lag or row.client_lag
+        for name, seconds in transcript.server_times.items():
+            setattr(row, name, seconds)
+
+    def _add_output(self, row: Any, transcript: Transcript) -> None:
+        sent, ok = transcript.sent, row.status == "ok"
         times = [time - sent for time in transcript.chunk_times] if sent is not None else []
         text, reasoning = "".join(transcript.text), "".join(transcript.reasoning)
-        calls = [
-            ("".join(name), "".join(parts)) for _, (name, parts) in sorted(transcript.tool_calls.items())
-        ]
-        shown = [reasoning, text, *(part for call in calls for part in call)]
+        row.text, row.reasoning = self._clean(text), self._clean(reasoning) if reasoning else None
+        shown = [reasoning, text]
+        for _, parts in sorted(transcript.tool_calls.items()):
+            shown += map("".join, parts)
+            row.tool_calls += (ToolCall(*map(self._clean, shown[-2:])),)
 
         server = transcript.usage.get("output_tokens")
         if server == 0 and times:  # a placeholder, since there was output
             server = None
         tokens = server if server is not None else self._count(*shown) if ok or times else None
-        reasoning_tokens = transcript.usage.get("reasoning_tokens")
-        if not reasoning_tokens and reasoning:
-            reasoning_tokens = self._count(reasoning)
-        if tokens is None or not times:
+        row.output_tokens, row.server_output_tokens = tokens, server
+        row.output_counted_by = _counted_by(server, tokens)
+        row.reasoning_tokens = transcript.usage.get("reasoning_tokens")
+        if not row.reasoning_tokens and reasoning:
+            row.reasoning_tokens = self._count(reasoning)
+        if sent is None or not times:
+            return
+
+        if tokens is None:
             chunk_tokens = []
         elif server is None:
             chunk_tokens = share_out(tokens, transcript.chunk_chars, self._count(transcript.first_chunk))
+        elif server == len(times) and not transcript.usage.get("reasoning_tokens"):
+            chunk_tokens = [1] * server
         else:
             chunk_tokens = self._share_server_count(server, transcript, shown)
+        row.latency = times[-1] if ok else None
+        if transcript.streamed:
+            row.chunk_times, row.chunk_chars, row.chunk_tokens = times, transcript.chunk_chars, chunk_tokens
+            row.ttft, row.tpot = times[0], time_per_token(times, chunk_tokens) if ok else None
+            row.time_to_answer = None if transcript.answer_at is None else transcript.answer_at - sent
+        else:  # one chunk, in however many pieces it was reported
+            row.chunk_times, row.chunk_chars = times[-1:], [sum(transcript.chunk_chars)]
+            row.chunk_tokens = [sum(chunk_tokens)] if chunk_tokens else ()
 
-        streamed = transcript.streamed and bool(times)
-        answer_at = transcript.answer_at if streamed else None
-        kind, error = transcript.failure or (None, None)
-        return {
-            "error": error and self._clean(error),
-            "error_kind": kind,
-            "http_status": transcript.http_status,
-            "rate_limited": transcript.rate_limited,
-            "retry_after": transcript.retry_after,
-            **transcript.server_times,
-            "sent_at": None if sent is None else sent - start,
-            "ended_at": None if transcript.ended is None else transcript.ended - start,
-            "connect_time": transcript.connect_time,
-            "reconnected": transcript.reconnected,
-            "client_lag": transcript.client_lag,
-            "ttft": times[0] if streamed else None,
-            "time_to_answer": None if answer_at is None or sent is None else answer_at - sent,
-            "latency": times[-1] if ok and times else None,
-            "tpot": time_per_token(times, chunk_tokens) if ok and streamed else None,
-            "chunk_times": times if transcript.streamed else times[-1:],
-            "chunk_chars": _fold(transcript.chunk_chars, transcript.streamed),
-            "chunk_tokens": _fold(chunk_tokens, transcript.streamed),
-            "output_tokens": tokens,
-            "output_counted_by": _counted_by(server, tokens),
-            "server_output_tokens": server,
-            "reasoning_tokens": reasoning_tokens,
-            "text": self._clean(text),
-            "reasoning": self._clean(reasoning) or None,
-            "tool_calls": tuple(ToolCall(self._clean(name), self._clean(parts)) for name, parts in calls),
-            "finish_reason": transcript.finish_reason and self._clean(transcript.finish_reason),
-        }
-
-    def _asked_for(self, request: Request, transcript: Transcript, *, ok: bool) -> dict[str, Any]:
-        fields: dict[str, Any] = {}
+    def _add_asked_for(self, row: Any, request: Request, transcript: Transcript) -> None:
         if request.token_detail:
             for part, tokens in transcript.detail.items():
                 # A credential that the server echoed would be spread over several tokens.
                 spelled = "".join(token.text or "" for token in tokens)
                 if self._mask(spelled) == spelled:
-                    fields[part] = tuple(evolve(t, text=t.text and well_formed(t.text)) for t in tokens)
-        if request.constraint and ok:
+                    setattr(row, part, [evolve(t, text=t.text and well_formed(t.text)) for t in tokens])
+        if request.constraint and row.status == "ok":
             # Most servers leave the stop sequence out of the text.
             short = transcript.finish_reason == "length" or bool(request.stop)
-            fields["conformance"] = judge(request.constraint, "".join(transcript.text), stopped_short=short)
-        return fields
+            row.conformance = judge(request.constraint, "".join(transcript.text), stopped_short=short)
 
     def _hidden_reasoning(self, transcript: Transcript) -> int:
         """Some services stream none of their reasoning, and some only a summary of it."""
@@ -202,7 +196,7 @@ class Transcriber:
         return _unless_it_raises(lambda: sum(len(encode(text)) for text in texts if text))
 
     def _clean(self, text: str) -> str:
-        return self._mask(well_formed(text))
+        return self._mask(text if text.isascii() else well_formed(text))
 
 
 def well_formed(text: str) -> str:
@@ -220,8 +214,3 @@ def _unless_it_raises(count: Callable[..., int], *args: object) -> int | None:
 
 def _counted_by(server: int | None, count: int | None) -> str | None:
     return None if count is None else "tokenizer" if server is None else "server"
-
-
-def _fold(counts: list[int], streamed: bool) -> list[int]:
-    """A reply that was not streamed is one chunk, in however many pieces it was reported."""
-    return counts if streamed or not counts else [sum(counts)]

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from attrs import frozen
 
-from llmperf_sdk._errors import ConfigError, check_amount, check_count
+from llmperf_sdk._errors import ConfigError, check_amount
 from llmperf_sdk._protocols.clock import Clock
 from llmperf_sdk._protocols.request import Request
 
@@ -157,17 +157,15 @@ class Reply:
         tells exactly how many tokens each piece held.
         """
         transcript = self._transcript
-        counts = {
-            "prompt_tokens": prompt_tokens,
-            "output_tokens": output_tokens,
-            "cached_tokens": cached_tokens,
-            "reasoning_tokens": reasoning_tokens,
-        }
-        for name, count in counts.items():
+        for name, count in (
+            ("prompt_tokens", prompt_tokens),
+            ("output_tokens", output_tokens),
+            ("cached_tokens", cached_tokens),
+            ("reasoning_tokens", reasoning_tokens),
+        ):
             if count is not None:
-                check_count(name, count, 0)
-                if count > _MAX_COUNT:
-                    raise ConfigError(f"{name} must be at most {_MAX_COUNT}, not {count}")
+                if type(count) is not int or not 0 <= count <= _MAX_COUNT:
+                    raise ConfigError(f"{name} must be a whole number from 0 to {_MAX_COUNT}, not {count!r}")
                 transcript.usage[name] = count
         if output_tokens is not None and transcript.chunk_open:
             transcript.running_totals.setdefault(len(transcript.chunk_times), output_tokens)

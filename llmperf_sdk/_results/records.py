@@ -28,8 +28,8 @@ def _check_lengths(row: Any) -> None:
         raise ValueError("chunk_times and chunk_tokens differ in length")
 
 
-# A record's fields as msgspec decodes them, many times faster than the record itself is built.
-_Row = msgspec.defstruct(
+# A record's fields, which msgspec builds, encodes and decodes many times faster than the record itself.
+Row: Any = msgspec.defstruct(
     "Row",
     [
         (
@@ -40,10 +40,11 @@ _Row = msgspec.defstruct(
         for f in _FIELDS
     ],
     namespace={"__post_init__": _check_lengths},
+    omit_defaults=True,  # this halves the file
     gc=False,
 )
-_decode = msgspec.json.Decoder(_Row).decode
-_encode = msgspec.json.Encoder(enc_hook=lambda packed: packed.tolist()).encode
+_decode = msgspec.json.Decoder(Row).decode
+encode_row = msgspec.json.Encoder(enc_hook=lambda packed: packed.tolist()).encode
 
 
 class BadRecord(LLMPerfError):
@@ -53,14 +54,13 @@ class BadRecord(LLMPerfError):
 
 
 def encode_fields(fields: Mapping[str, Any]) -> bytes:
-    """Leaving out what is unknown halves the file."""
-    return _encode({name: value for name, value in fields.items() if value is not None})
+    return encode_row(Row(**fields))
 
 
 def _encode_record(record: RequestRecord) -> bytes:
     values = ((field, getattr(record, field.name)) for field in _FIELDS)
     try:
-        return _encode({f.name: v for f, v in values if (len(v) if f.default == () else v != f.default)})
+        return encode_row({f.name: v for f, v in values if (len(v) if f.default == () else v != f.default)})
     except (AttributeError, TypeError, ValueError) as error:
         raise BadRecord(record.index, error) from None
 

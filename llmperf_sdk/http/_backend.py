@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from itertools import chain
+from operator import attrgetter
 from typing import Any, ClassVar, Literal, Self
 
 import attrs
@@ -25,6 +26,10 @@ from llmperf_sdk.http._tuned import TunedTransport, why_not_tuned
 from llmperf_sdk.http._unlogged import unlogged
 
 _SETTINGS = ("temperature", "top_p", "top_k", "seed", "stop")
+_OPTIONAL = (*_SETTINGS, "messages", "tools")
+_optional_fields = attrgetter(*_OPTIONAL)
+_NONE_SET = _optional_fields(Request(""))
+_UNSET = (None, ())
 _MAX_MODELS_SHOWN = 12
 _OVERLOAD = re.compile(r'overloaded|rate[ _]limit|too many requests|"(?:code|status)":"?429\b', re.IGNORECASE)
 
@@ -101,6 +106,9 @@ class HTTPBackend(ABC):
             "", temperature=temperature, top_p=top_p, top_k=top_k, seed=seed, stop=stop, extra_body=extra_body
         )
         self._refuse_unsupported(self._defaults)
+        self._default_settings = {
+            name: value for name in _SETTINGS if (value := getattr(self._defaults, name)) not in _UNSET
+        }
         self._url, key = self._locate(url, api_key)
         self.url = endpoint.shown(self._url)
         """The base URL, without its credentials."""
@@ -179,12 +187,12 @@ class HTTPBackend(ABC):
 
     def describe(self) -> dict[str, object]:
         """The settings to keep in a result. A subclass adds its own."""
-        defaults = {name: getattr(self._defaults, name) for name in (*_SETTINGS, "extra_body")}
+        defaults = self._default_settings | {"extra_body": self._defaults.extra_body}
         return {
             "url": self.url,
             "model": self.model,
             "stream": self.stream,
-            **{name: masked(value, self.mask) for name, value in defaults.items() if _is_set(value)},
+            **{name: masked(value, self.mask) for name, value in defaults.items() if value is not None},
             **(self._transport.describe() if self._transport else {}),
             "setup_requests": self._setup_requests,
         }
@@ -207,14 +215,13 @@ class HTTPBackend(ABC):
 
     def prepare(self, request: Request) -> bytes:
         self._refuse_unsupported(request)
-        defaults = {
-            name: value
-            for name in _SETTINGS
-            if _is_set(value := getattr(self._defaults, name)) and not _is_set(getattr(request, name))
-        }
-        body = self.body(attrs.evolve(request, **defaults) if defaults else request)
-        for extra in (self._defaults.extra_body, request.extra_body):
-            body = _merged(body, extra or {})
+        if self._default_settings:
+            unset = {n: value for n, value in self._default_settings.items() if getattr(request, n) in _UNSET}
+            request = attrs.evolve(request, **unset)
+        body = self.body(request)
+        for extra in filter(None, (self._defaults.extra_body, request.extra_body)):
+            body = _merged(body, extra)
+        body = {name: value for name, value in body.items() if value is not None}
         if body.get("n") not in (None, 1):
             raise ConfigError("n must be 1: servers differ in whether their counts cover one choice or all")
         try:
@@ -258,7 +265,12 @@ class HTTPBackend(ABC):
             async with self.session() as session:
                 return await session.generate(request, reply)
         body = reply.prepared if isinstance(reply.prepared, bytes) else self.prepare(request)
-        await self._transport.send(body, Exchange(self, reply))
+        exchange = Exchange(self, reply)
+        try:
+            await self._transport.send(body, exchange)
+        except BaseException:
+            exchange.settle()
+            raise
 
     def _locate(self, url: str | None, api_key: str | None) -> tuple[httpx.URL, str | None]:
         """A key from the environment goes to its provider's address, and nowhere else."""
@@ -279,14 +291,16 @@ class HTTPBackend(ABC):
         return address, api_key and api_key.strip()
 
     def _refuse_unsupported(self, request: Request) -> None:
-        used = [name for name in (*_SETTINGS, "messages", "tools") if _is_set(getattr(request, name))]
-        if not isinstance(request.prompt, str | None):
+        used = []
+        if (values := _optional_fields(request)) != _NONE_SET:
+            used += [name for name, value in zip(_OPTIONAL, values, strict=True) if value not in _UNSET]
+        if request.prompt is not None and not isinstance(request.prompt, str):
             used.append("token_ids")
         if request.token_detail:
             used.append("token_detail")
         if request.constraint:
             used.append(request.constraint.kind)
-        if refused := [name for name in used if name not in self.supports]:
+        if used and (refused := [name for name in used if name not in self.supports]):
             raise ConfigError(f"the {self.name} backend, as it is set up, cannot send {' or '.join(refused)}")
 
     async def _look_up(
@@ -319,10 +333,6 @@ class HTTPBackend(ABC):
         same_host = endpoint.origin(url) == endpoint.origin(self._url)
         headers = (self._headers if same_host else {}) | endpoint.basic_auth(url)
         return MetricsPage(url.copy_with(userinfo=b""), headers, self._tls, self.metric_names)
-
-
-def _is_set(value: object) -> bool:
-    return value is not None and value != ()
 
 
 def _merged(body: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:

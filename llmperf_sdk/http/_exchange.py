@@ -97,6 +97,11 @@ class Exchange:
             transcript.cut("protocol", f"HTTP {transcript.http_status} came with an empty body")
         elif self._dialect.ends_with_body and not transcript.failure:
             self._reply.finish()
+        self.settle()
+
+    def settle(self) -> None:
+        """The last word, also on a reply that a timeout or a cancellation kept from its end."""
+        transcript = self.transcript
         if transcript.finished and not (transcript.chunk_times or transcript.finish_reason):
             transcript.fail("protocol", "the reply ended with no output and no finish reason")
         if transcript.failure:

@@ -50,14 +50,16 @@ class ServerSentEvents(Lines):
         self._data: list[bytes] = []
         self._size = 0
         self._is_error = False
-        self._between_events = False
+        self._between_events = True
 
     def feed(self, data: bytes) -> list[Event]:
-        # Nearly every read is exactly one plain event.
-        if self._between_events and data[:6] == b"data: " and data[-2:] == b"\n\n":
-            payload = data[6:-2]
-            if 10 not in payload and 13 not in payload and payload.strip():
-                return [(payload, False)]
+        # Nearly every read holds whole, plain events, and most hold one.
+        if self._between_events and data[:6] == b"data: " and data[-2:] == b"\n\n" and 13 not in data:
+            self._first, inner = False, data[6:-2]
+            if 10 not in inner:
+                return [(inner, False)] if inner.strip() else []
+            if 2 * len(payloads := inner.split(b"\n\ndata: ")) == data.count(10):
+                return [(payload, False) for payload in payloads if payload.strip()]
         events = []
         for line in self._lines(data):
             if line:

@@ -5,11 +5,13 @@ slices, and a burst of sends stops now and then to read.
 """
 
 import asyncio
+import select
 import selectors
 import socket
+import sys
 import time
 from collections import deque
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from llmperf_sdk._protocols.clock import Clock
 from llmperf_sdk.http._stamps import Stamps
@@ -22,12 +24,27 @@ _SLICE = 0.001
 _DECODE_AFTER = 0.1
 
 
+class _Selector:
+    """Elsewhere than Linux, the part of epoll's interface that is needed here."""
+
+    def __init__(self) -> None:
+        self._selector = selector = selectors.DefaultSelector()
+        self.fileno, self.unregister, self.close = selector.fileno, selector.unregister, selector.close
+
+    def register(self, descriptor: int, events: int) -> None:
+        self._selector.register(descriptor, selectors.EVENT_READ)
+
+    def poll(self, timeout: float) -> list[tuple[int, int]]:
+        return [(key.fd, events) for key, events in self._selector.select(timeout)]
+
+
 class Poller:
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
         self.stamps = Stamps()
         self._clock = Clock()
-        self._selector = selectors.DefaultSelector()
+        self._selector: Any = select.epoll() if sys.platform == "linux" else _Selector()
+        self._connections: dict[int, Connection] = {}
         self._descriptor: int = self._selector.fileno()
         self._polled_at = 0.0
         self._undecoded: deque[tuple[float, Connection]] = deque()
@@ -35,14 +52,16 @@ class Poller:
         self.loop.add_reader(self._descriptor, self._read)
 
     def watch(self, sock: socket.socket, connection: "Connection") -> None:
-        self._selector.register(sock, selectors.EVENT_READ, connection)
+        self._selector.register(sock.fileno(), select.POLLIN)
+        self._connections[sock.fileno()] = connection
 
     def forget(self, sock: socket.socket) -> None:
-        self._selector.unregister(sock)
+        self._selector.unregister(sock.fileno())
+        del self._connections[sock.fileno()]
 
     def close(self) -> None:
-        for key in list(self._selector.get_map().values()):
-            key.data.close()
+        for connection in list(self._connections.values()):
+            connection.close()
         if self._timer:
             self._timer.cancel()
         self.loop.remove_reader(self._descriptor)
@@ -63,8 +82,8 @@ class Poller:
         self._clock.beat(now)
         blind_since = self._clock.blind_since(now)
         self.stamps.check_clock()
-        for key, _ in self._selector.select(0):
-            key.data.read(blind_since)
+        for descriptor, _ in self._selector.poll(0):
+            self._connections[descriptor].read(blind_since)
 
     def _decode(self) -> None:
         began = now = time.perf_counter()

@@ -127,13 +127,16 @@ class PortableTransport:
         transcript, now = exchange.transcript, exchange.transcript.clock.now
         connecting_since: float | None = None
         reused = False
+        unused: Any = None
 
         async def trace(step: str, info: Mapping[str, Any]) -> None:
-            nonlocal connecting_since, reused
+            nonlocal connecting_since, reused, unused
             if step.endswith(("connect_tcp.started", "connect_unix_socket.started")):
                 connecting_since, transcript.sent = now(), None
+            elif step.endswith("connect_tcp.complete"):
+                unused = info["return_value"]
             elif step.endswith("send_request_headers.started") and info["request"].method != b"CONNECT":
-                transcript.sent, reused = now(), connecting_since is None
+                transcript.sent, reused, unused = now(), connecting_since is None, None
                 if connecting_since is not None:
                     transcript.connect_time = transcript.sent - connecting_since
 
@@ -153,6 +156,10 @@ class PortableTransport:
                 else:
                     exchange.end(now(), f"the connection closed before any reply ({explain(error)})")
                 return None
+            finally:
+                if unused and pool:  # httpx leaves the socket open if a handshake is cancelled
+                    with anyio.move_on_after(1, shield=True):
+                        await unused.aclose()
 
     async def _read(self, response: httpx.Response, exchange: Exchange) -> None:
         clock = exchange.transcript.clock

@@ -92,8 +92,9 @@ class OpenAIBackend(HTTPBackend):
         if not self._cache:
             salted = dialect.cache_field == "cache_salt"
             body |= {"cache_salt": secrets.token_hex(16)} if salted else {"cache_prompt": False}
-        sampling = {name: getattr(request, name) for name in ("temperature", "top_p", "top_k", "seed")}
-        return body | sampling | {"stop": request.stop or None}
+        body["temperature"], body["top_p"], body["top_k"] = request.temperature, request.top_p, request.top_k
+        body["seed"], body["stop"] = request.seed, request.stop or None
+        return body
 
     def _input(self, request: lp.Request) -> dict[str, Any]:
         if self._api == "completions":

@@ -13,7 +13,7 @@ from fakes import Numbered, codes
 from faulty import BROKEN, SOUND, TEXT, FaultyServer
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scripted import HOLD, Listed, chat, delta, stream, whole
+from scripted import DONE, HOLD, Listed, chat, delta, stream, whole
 
 import llmperf_sdk as lp
 from llmperf_sdk._engine import refusals
@@ -139,3 +139,15 @@ def test_a_storm_is_measured_to_its_end(plain, status):
     result = lp.run(plain.backend(), Listed(count=160), lp.Concurrency(4))
     assert (result.summary.errors, result.summary.succeeded) == ({"http": 150}, 10)
     assert "stopped_early" not in codes(result)
+
+
+def test_a_handshake_that_times_out_leaves_no_socket(transport):
+    with nothing_left(), socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"https://127.0.0.1:{silent.getsockname()[1]}"
+        backend = lp.get_backend("openai", url=url, model="m", transport=transport, verify=False)
+        result = run_on_asyncio(backend, Listed(count=8), lp.Concurrency(4), timeout=0.1)
+    assert result.summary.errors == {"timeout": 8}
+
+
+def test_an_empty_reply_is_no_success_when_its_time_runs_out(plain):
+    assert plain.record(stream(DONE, HOLD), timeout=0.05).status == "failed"
