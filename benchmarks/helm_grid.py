@@ -37,7 +37,7 @@ def main(requests: int, threads: int) -> None:
     grid = [cell for cell in sweep if cell.prompt_tokens in helm.PRESET["prompt_tokens"]]
     unseen = [cell for cell in sweep if cell.prompt_tokens not in helm.PRESET["prompt_tokens"]]
     for method in ("interpolated", "helm"):
-        model = lp.fit_runtime(grid, method)
+        model = lp.fit_runtime(grid, method=method)
         errors = [
             abs(model.predict(cell.prompt_tokens, cell.output_tokens) / cell.result.summary.latency.mean - 1)
             for cell in unseen

@@ -28,7 +28,7 @@ def held_out(path: str) -> None:
     for name, rows in models.items():
         seen = sorted({p for p, _, _ in rows})[::2]
         for method in METHODS:
-            model = lp.fit_runtime([row for row in rows if row[0] in seen], method)
+            model = lp.fit_runtime([row for row in rows if row[0] in seen], method=method)
             errors[method].append(
                 fmean(abs(model.predict(p, o) / s - 1) for p, o, s in rows if p not in seen)
             )

@@ -85,6 +85,12 @@ def numbers(flag: str, text: str) -> list[int | float]:
         raise ConfigError(f"{flag} takes numbers with commas between them, such as 16,1024") from None
 
 
+def with_executor(options: dict[str, Any]) -> dict[str, Any]:
+    """--ray is short for an executor."""
+    address = options.pop("ray", None)
+    return options | given(executor=address and f"ray:{address}")
+
+
 def prices_from(items: list[str] | None) -> dict[str, Any] | None:
     return plugin_options("--price", items) or None
 

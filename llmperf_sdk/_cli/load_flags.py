@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from attrs import frozen
 
-from llmperf_sdk._cli.flags import given, panel
+from llmperf_sdk._cli.flags import given, panel, with_executor
 from llmperf_sdk._errors import ConfigError
 from llmperf_sdk._plan.loads import Concurrency, Load, Part, Ramp, Rate, Replay, Stages
 from llmperf_sdk._protocols import Workload
@@ -50,7 +50,7 @@ class LoadFlags:
             "timeout": self.timeout,
             "retries": self.retries,
             "workers": self.workers,
-            "executor": self.ray and f"ray:{self.ray}",
+            **with_executor(given(ray=self.ray)),
         }
 
     def build(self, *, replay: bool = False) -> Load:

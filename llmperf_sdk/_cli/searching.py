@@ -8,7 +8,7 @@ import attrs
 import typer
 
 from llmperf_sdk._cli.backend_flags import BackendFlags
-from llmperf_sdk._cli.flags import given, panel, prices_from, with_flag_groups
+from llmperf_sdk._cli.flags import given, panel, prices_from, with_executor, with_flag_groups
 from llmperf_sdk._cli.measuring import Objectives, Price, tune_process
 from llmperf_sdk._cli.output import AsJson, Exit, print_json
 from llmperf_sdk._cli.workload_flags import TokenizerFlags, WorkloadFlags
@@ -30,6 +30,8 @@ class SearchFlags:
     duration: Annotated[float, flag("Seconds of sending in each run.")] = 30
     warmup: Annotated[int, flag("Unmeasured requests before each run.")] = 0
     timeout: Annotated[float, flag("Seconds for one request.")] = 600
+    workers: Annotated[int, flag("Split each load over up to this many processes.")] = 1
+    ray: Annotated[str | None, flag("Run them on the Ray cluster at this address, or auto.")] = None
 
 
 @with_flag_groups
@@ -47,7 +49,7 @@ def capacity(
 
     Exit codes: 0 some load met them, 2 bad input, 4 none did, 130 interrupted.
     """
-    options = given(**attrs.asdict(search), prices=prices_from(price), out=out)
+    options = with_executor(given(**attrs.asdict(search), prices=prices_from(price), out=out))
     options |= {name: int(options[name]) for name in ("start", "highest") if options.get(name, 0.5) % 1 == 0}
 
     def report(trial: Trial) -> None:

@@ -9,7 +9,7 @@ import attrs
 import typer
 
 from llmperf_sdk._cli.backend_flags import BackendFlags
-from llmperf_sdk._cli.flags import given, numbers, panel, prices_from, with_flag_groups
+from llmperf_sdk._cli.flags import given, numbers, panel, prices_from, with_executor, with_flag_groups
 from llmperf_sdk._cli.measuring import Objectives, Price, tune_process
 from llmperf_sdk._cli.output import AsJson, Exit, complain, print_json
 from llmperf_sdk._cli.sweep_file import loads_from, read_sweep_file
@@ -36,11 +36,14 @@ class GridFlags:
     duration: Annotated[float | None, flag("Seconds for each cell.")] = None
     warmup: Annotated[int | None, flag("Unmeasured requests before each cell.")] = None
     timeout: Annotated[float | None, flag("Seconds for one request.")] = None
+    retries: Annotated[int | None, flag("Send again after a rate limit, a 5xx or a broken stream.")] = None
+    workers: Annotated[int | None, flag("Split each load over up to this many processes.")] = None
+    ray: Annotated[str | None, flag("Run them on the Ray cluster at this address, or auto.")] = None
     count: Annotated[str | None, flag("What a length includes: model, text or server.")] = None
     seed: Annotated[int | None, flag("For prompts and the order of cells.")] = None
 
     def options(self) -> dict[str, Any]:
-        options = given(**attrs.asdict(self))
+        options = with_executor(given(**attrs.asdict(self)))
         for name in ("prompt_tokens", "output_tokens", "concurrency", "rate"):
             if options.get(name, "auto") != "auto":
                 options[name] = numbers(f"--{name.replace('_', '-')}", options[name])
@@ -159,5 +162,5 @@ def fit(
 ) -> None:
     """Fit a model of a request's runtime to a sweep."""
     cells = load_sweep(folder).select(**given(target=target, concurrency=concurrency, rate=rate))
-    model = build("fit", fit_runtime, cells, method, denoise=denoise)
+    model = build("fit", fit_runtime, cells, method=method, denoise=denoise)
     print_json(model) if as_json else print(model)

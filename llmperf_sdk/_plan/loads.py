@@ -16,7 +16,7 @@ class Concurrency:
     """
 
     streams: int
-    ramp: float = 0
+    ramp: float = field(default=0, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         check_count("concurrency", self.streams)
@@ -35,8 +35,8 @@ class Rate:
     """
 
     per_second: float
-    arrivals: Literal["poisson", "constant", "gamma"] = "poisson"
-    max_concurrency: int | None = None
+    arrivals: Literal["poisson", "constant", "gamma"] = field(default="poisson", kw_only=True)
+    max_concurrency: int | None = field(default=None, kw_only=True)
     cv: float | None = field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:

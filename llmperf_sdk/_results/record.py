@@ -25,6 +25,8 @@ def _series(code: str) -> Any:
 
 @frozen
 class ToolCall:
+    """``arguments`` is the text that the model wrote, which should be JSON."""
+
     name: str
     arguments: str
 

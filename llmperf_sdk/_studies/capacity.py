@@ -14,6 +14,7 @@ from llmperf_sdk._errors import ConfigError, check_amount, check_choice, check_c
 from llmperf_sdk._plan.amend import reseed
 from llmperf_sdk._plan.loads import Concurrency, Rate
 from llmperf_sdk._protocols import Backend, Workload
+from llmperf_sdk._protocols.executor import Executor
 from llmperf_sdk._results.objective import ERROR_RATE, Objective, as_objective, as_texts
 from llmperf_sdk._results.prices import Prices
 from llmperf_sdk._results.record import RequestRecord
@@ -22,6 +23,7 @@ from llmperf_sdk._results.table import aligned, number, printable
 from llmperf_sdk._studies import capacity_file as stored
 from llmperf_sdk._studies.capacity_file import By, StoppedBy, Verdict
 from llmperf_sdk._studies.cells import as_part
+from llmperf_sdk._studies.grid import workers_for
 
 _GROWTH = 4
 _DEFAULT_ERROR_RATE = 0.01
@@ -39,6 +41,8 @@ class Trial:
 
 @frozen(kw_only=True, repr=False)
 class Capacity:
+    """The outcome of ``find_capacity``. Levels are requests a second, or streams."""
+
     by: By
     trials: tuple[Trial, ...]
     stopped_by: StoppedBy
@@ -113,6 +117,8 @@ def find_capacity(
     prices: Prices | None = None,
     out: str | PathLike[str] | None = None,
     progress: Callable[[Trial], object] | None = None,
+    workers: int = 1,
+    executor: str | Executor | None = None,
 ) -> Capacity:
     """Raise the load until the objectives are missed, and then close in. Each run has fresh prompts.
 
@@ -126,6 +132,7 @@ def find_capacity(
         duration: seconds of sending in each run. Make it many times a request's latency.
         out: a folder for each run's result, which ``load_capacity`` opens.
         progress: called with each trial as it ends.
+        workers: as for ``run``, like the options not named here. A load of fewer streams uses fewer.
     """
     check_choice("kind of load", by, ("rate", "concurrency"))
     check_count("max_runs", max_runs, 2)
@@ -134,7 +141,8 @@ def find_capacity(
             (check_count if by == "concurrency" and name != "max_seconds" else check_amount)(name, value)
     check_amount("precision", precision)
     check_amount("duration", duration)
-    Rate(1, arrivals)
+    check_count("workers", workers)
+    Rate(1, arrivals=arrivals)
     if not (goals := [as_objective(text) for text in as_texts(objectives)]):
         raise ConfigError('a capacity search needs an objective, such as "ttft.p90 <= 500ms"')
     if all(goal.metric != ERROR_RATE for goal in goals):
@@ -147,6 +155,7 @@ def find_capacity(
         path = stored.run_path(folder, len(results) + 1) if folder else None
         fresh = reseed(workload, f"capacity {len(results)}")
         limits: dict[str, Any] = {"duration": seconds, "warmup": warmup, "timeout": timeout}
+        limits |= {"workers": workers_for(load, workers), "executor": executor}
         results.append(run(backend, fresh, load, objectives=goals, prices=prices, out=path, **limits))
         return results[-1]
 
@@ -168,7 +177,8 @@ def find_capacity(
         if len(results) >= max_runs or (search.trials and time.monotonic() + duration > ends_at):
             return saved("budget")
         # Streams that start together would stay together, and the server would see only bursts.
-        load = Rate(level, arrivals) if by == "rate" else Concurrency(int(level), ramp=min(latency, duration))
+        ramp = min(latency, duration)
+        load = Rate(level, arrivals=arrivals) if by == "rate" else Concurrency(int(level), ramp=ramp)
         result = measure(load)
         latency = result.summary.latency.p50 or latency
         search.trials.append(Trial(level if by == "rate" else int(level), *_judge(result), result))
@@ -229,6 +239,8 @@ def _judge(result: Result) -> tuple[Verdict, str]:
     findings = {finding.code: finding.message for finding in result.findings}
     if "workload_ended" in findings or ("stopped_early" in findings and not result.summary.failed):
         raise ConfigError(findings.get("workload_ended") or findings["stopped_early"])
+    if "worker_lost" in findings:
+        return "client", findings["worker_lost"]
     misses = list(_misses(result))
     ours = [
         findings[code]

@@ -19,6 +19,8 @@ from llmperf_sdk._results.table import aligned, cell, milliseconds, printable
 
 @frozen(kw_only=True, repr=False)
 class ConstraintCost:
+    """One load, run with and without a constraint."""
+
     plain: Result
     constrained: Result
     """It leaves out the first use."""

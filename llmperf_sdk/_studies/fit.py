@@ -21,8 +21,8 @@ _ENOUGH_FOR_A_BAND = 20
 
 def fit_runtime(
     cells: Iterable[Cell] | Iterable[tuple[int, int, float]],
-    method: Literal["interpolated", "helm"] = "interpolated",
     *,
+    method: Literal["interpolated", "helm"] = "interpolated",
     denoise: bool = False,
 ) -> RuntimeModel:
     """Fit a sweep of one target and one load, or (prompt_tokens, output_tokens, seconds) triples.

@@ -16,6 +16,7 @@ from llmperf_sdk._plan.sources import Text
 from llmperf_sdk._plan.synthetic import Synthetic
 from llmperf_sdk._protocols import Backend, Context, Request, Tokenizer, Workload
 from llmperf_sdk._protocols.abilities import Prepares, describe
+from llmperf_sdk._protocols.executor import Executor
 from llmperf_sdk._results.objective import as_texts
 from llmperf_sdk._results.prices import Prices
 from llmperf_sdk._studies.cells import Cell
@@ -42,6 +43,12 @@ def requests_at(cell: Cell, requests: int | None, *, automatic: bool) -> int | N
     return max(requests, _WAVES * (cell.concurrency or 1)) if automatic and requests else requests
 
 
+def workers_for(load: Concurrency | Rate, most: int, requests: int | None = None) -> int:
+    """Each needs a stream and a request."""
+    streams = load.streams if isinstance(load, Concurrency) else load.max_concurrency
+    return min(filter(None, [most, streams, requests]))
+
+
 def _listed(values: Any) -> tuple[Any, ...]:
     return tuple(values) if isinstance(values, Iterable) and not isinstance(values, str) else (values,)
 
@@ -57,6 +64,9 @@ class Grid:
     duration: float | None
     warmup: int
     timeout: float
+    retries: int
+    workers: int
+    executor: str | Executor | None
     objectives: tuple[str, ...] = field(converter=as_texts)
     count: Count
     text: Text
@@ -104,7 +114,8 @@ class Grid:
 
     def run_options(self, cell: Cell) -> dict[str, Any]:
         requests = requests_at(cell, self.requests, automatic=self.automatic)
-        shared = {name: getattr(self, name) for name in ("duration", "warmup", "timeout", "objectives")}
+        names = ("duration", "warmup", "timeout", "retries", "objectives", "executor")
+        shared = {name: getattr(self, name) for name in names}
         return {"requests": requests, "prices": self.targets[cell.target].prices, **shared}
 
     def too_long(self, cell: Cell) -> str | None:
@@ -124,7 +135,10 @@ class Grid:
             }
             for name, target in self.targets.items()
         }
-        plain = "prompt_tokens output_tokens repeats requests duration warmup timeout objectives count"
+        plain = (
+            """prompt_tokens output_tokens repeats requests duration warmup timeout retries objectives
+        count"""
+        )
         return {
             "targets": targets,
             "loads": "auto" if self.automatic else [describe(load) for load in self.loads],
@@ -147,6 +161,7 @@ class Grid:
         if not self.automatic and (not self.loads or len(self.shapes) != len(self.loads)):
             yield 'loads must be "auto", or Concurrency and Rate loads of different levels'
         yield from _fault_of(check_count, "repeats", self.repeats)
+        yield from _fault_of(check_count, "workers", self.workers)
         usable = {}
         for name in ("prompt_tokens", "output_tokens"):
             values = getattr(self, name)

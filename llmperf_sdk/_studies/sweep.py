@@ -16,11 +16,12 @@ from llmperf_sdk._errors import ConfigError, LLMPerfError, check_count
 from llmperf_sdk._plan.counting import Count
 from llmperf_sdk._plan.loads import Concurrency, Rate
 from llmperf_sdk._plan.sources import Text
+from llmperf_sdk._protocols.executor import Executor
 from llmperf_sdk._results.file import writing
 from llmperf_sdk._results.objective import Objective
 from llmperf_sdk._studies import cells as stored
 from llmperf_sdk._studies.cells import Cell, Sweep, cell_path
-from llmperf_sdk._studies.grid import Grid, Target
+from llmperf_sdk._studies.grid import Grid, Target, workers_for
 
 DEFAULT_REQUESTS = 10
 _SATURATED = "not sent: the server was saturated at a lower load"
@@ -38,6 +39,7 @@ def sweep(
     duration: float | None = None,
     warmup: int = 0,
     timeout: float = 600,
+    retries: int = 0,
     objectives: Iterable[Objective | str] = (),
     count: Count = "model",
     text: Text = "prose",
@@ -46,6 +48,8 @@ def sweep(
     seed: int | None = None,
     out: str | PathLike[str] | None = None,
     progress: Callable[[Cell, int], object] | None = None,
+    workers: int = 1,
+    executor: str | Executor | None = None,
     dry_run: bool = False,
 ) -> Sweep:
     """Run every combination of targets, lengths and loads, interleaved, each with fresh prompts.
@@ -59,6 +63,7 @@ def sweep(
         where: keeps only the cells for which it is true.
         out: a folder. Calling again with the same one resumes, and a changed plan is an error.
         progress: called with each cell as it ends, and the number of cells that are left.
+        workers: a cell of fewer streams or requests uses fewer.
         dry_run: check the plan and give its cells, but send and write nothing.
     """
     if requests is None and duration is None:
@@ -73,6 +78,9 @@ def sweep(
         duration=duration,
         warmup=warmup,
         timeout=timeout,
+        retries=retries,
+        workers=workers,
+        executor=executor,
         objectives=objectives,
         count=count,
         text=text,
@@ -163,9 +171,9 @@ def _run(grid: Grid, cell: Cell, seed: int, folder: Path | None) -> Cell:
     tries = len(list(folder.glob(cell_path(folder, cell.index, ".try*").name))) if folder else 0
     partial = cell_path(folder, cell.index, f".try{tries}.jsonl") if folder else None
     workload = grid.workload(cell, Random(f"{seed} {cell.index} {tries}").getrandbits(48))
-    result = run(
-        grid.targets[cell.target].backend, workload, grid.load(cell), out=partial, **grid.run_options(cell)
-    )
+    load, options = grid.load(cell), grid.run_options(cell)
+    workers = workers_for(load, grid.workers, options["requests"])
+    result = run(grid.targets[cell.target].backend, workload, load, out=partial, workers=workers, **options)
     if folder and partial and all(finding.code != "write_failed" for finding in result.findings):
         os.replace(partial, cell_path(folder, cell.index))
         cell_path(folder, cell.index, ".txt").unlink(missing_ok=True)

@@ -80,7 +80,7 @@ def fit(
     for target, model in models.items():
         name = model if list(models.values()).count(model) == 1 else target
         try:
-            fitted[name] = lp.fit_runtime(groups[target], "helm", denoise=denoise)
+            fitted[name] = lp.fit_runtime(groups[target], method="helm", denoise=denoise)
         except lp.ConfigError as error:
             raise lp.ConfigError(f"{target}: {error}") from None
     helm.write_parameters(out, fitted, overwrite=overwrite)

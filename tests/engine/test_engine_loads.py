@@ -38,7 +38,7 @@ def test_ramp_spreads_first_sends_outside_the_window():
 
 
 def test_constant_rate_keeps_absolute_deadlines():
-    result = virtual_run(Steady(0.005, tokens=1), Numbered(), lp.Rate(200, "constant"), duration=1)
+    result = virtual_run(Steady(0.005, tokens=1), Numbered(), lp.Rate(200, arrivals="constant"), duration=1)
     assert sends(result.records) == near([n / 200 for n in range(200)])
     assert (result.summary.send_lag.max, result.summary.window) == near((0, 1))
 
@@ -49,7 +49,7 @@ def test_client_work_never_shifts_the_timetable():
         reply.sent()
         reply.finish()
 
-    result = lp.run(Calls(busy), Numbered(), lp.Rate(5000, "constant"), requests=40)
+    result = lp.run(Calls(busy), Numbered(), lp.Rate(5000, arrivals="constant"), requests=40)
     assert [record.due_at for record in result.records] == near([n / 5000 for n in range(40)])
     assert result.summary.send_lag.max > 0.19
     assert "rate_not_reached" in codes(result)
@@ -69,7 +69,7 @@ def test_poisson_gaps_are_exponential_and_follow_the_seed():
 
 
 def test_due_requests_wait_at_the_limit_and_the_wait_shows():
-    load = lp.Rate(100, "constant", max_concurrency=1)
+    load = lp.Rate(100, arrivals="constant", max_concurrency=1)
     result = virtual_run(Steady(0.02), Numbered(), load, requests=4, objectives=["ttft <= 45ms"])
     assert [record.send_lag for record in result.records] == near([0, 0.02, 0.04, 0.06])
     assert [record.ttft_from_due for record in result.records] == near([0.02, 0.04, 0.06, 0.08])
@@ -79,7 +79,7 @@ def test_due_requests_wait_at_the_limit_and_the_wait_shows():
 
 @pytest.mark.parametrize(("size", "requests", "dropped"), [(None, None, 7), (None, 5, 2), (5, None, 2)])
 def test_requests_still_waiting_at_the_end_are_dropped(size, requests, dropped):
-    load = lp.Rate(100, "constant", max_concurrency=1)
+    load = lp.Rate(100, arrivals="constant", max_concurrency=1)
     result = virtual_run(Steady(0.03), Numbered(size), load, duration=0.1, requests=requests)
     assert [record.status for record in result.records] == ["ok"] * 3 + ["dropped"] * dropped
     assert (result.records[-1].sent_at, result.summary.dropped) == (None, dropped)
@@ -156,7 +156,7 @@ def test_cancelling_accounts_for_requests_in_flight_and_waiting(tmp_path):
     async def main():
         nonlocal scope
         with anyio.CancelScope() as scope:
-            load = lp.Rate(50, "constant", max_concurrency=1)
+            load = lp.Rate(50, arrivals="constant", max_concurrency=1)
             await lp.arun(Calls(generate), Numbered(), load, requests=9, out=tmp_path / "a")
 
     scope = None

@@ -39,7 +39,7 @@ class Timed(Numbered):
     ("load", "limits"),
     [
         (lp.Rate(200), {"requests": 40}),
-        (lp.Stages([(lp.Rate(100), 0.2), (lp.Rate(300, "gamma", cv=2), 0.2)]), {}),
+        (lp.Stages([(lp.Rate(100), 0.2), (lp.Rate(300, arrivals="gamma", cv=2), 0.2)]), {}),
         (lp.Replay(), {"duration": 0.3}),
     ],
     ids=["rate", "stages", "replay"],
@@ -103,7 +103,7 @@ def test_a_lost_worker_costs_only_its_unfinished_requests(tmp_path, how, cause):
 
 def test_a_lost_workers_timetable_is_still_accounted_for():
     result = lp.run(
-        dying(signal.SIGKILL), Numbered(), lp.Rate(40, "constant"), duration=2, warmup=2, workers=2
+        dying(signal.SIGKILL), Numbered(), lp.Rate(40, arrivals="constant"), duration=2, warmup=2, workers=2
     )
     assert [record.due_at for record in result.records] == [near(n / 40) for n in range(2, 82)]
     assert {record.status for record in result.records[::2]} == {"ok"}

@@ -4,13 +4,13 @@ import importlib
 import inspect
 import pkgutil
 from importlib import metadata
-from typing import Literal, get_args, get_origin
 
 import attrs
 import typer.main
 
 import llmperf_sdk as lp
-from llmperf_sdk._registry import KINDS, discover
+from llmperf_sdk._cli.output import Exit
+from llmperf_sdk._registry import discover
 
 PLUGINS = [
     entry.value
@@ -22,6 +22,8 @@ MODULES = [
     *(f"llmperf_sdk.{m.name}" for m in pkgutil.iter_modules(lp.__path__) if not m.name.startswith("_")),
     *PLUGINS,
 ]
+
+NO_CONSTRUCTOR = "Distribution Lengths Progress Reply Result Summary".split()
 
 
 def public_objects():
@@ -43,8 +45,7 @@ def parameters(name, function):
 
 
 def members(name, kind):
-    ours = [base for base in kind.__mro__ if base.__module__.startswith("llmperf_")]
-    declared = {key for base in ours for key in [*vars(base), *inspect.get_annotations(base)]}
+    declared = {*vars(kind), *inspect.get_annotations(kind)}
     declared |= {field.name for field in attrs.fields(kind)} if attrs.has(kind) else set()
     for key in sorted(key for key in declared if not key.startswith("_")):
         yield f"{name}.{key}"
@@ -55,17 +56,12 @@ def members(name, kind):
 def python_lines():
     for name, value in public_objects():
         yield name
-        if get_origin(value) is Literal:
-            yield from (f"{name}[{choice!r}]" for choice in get_args(value))
-        elif inspect.isfunction(value):
+        if inspect.isfunction(value):
             yield from parameters(name, value)
         elif inspect.isclass(value) and value.__module__.startswith("llmperf_"):
             yield from members(name, value)
-            if not (name.startswith("llmperf_sdk.types") or name in ONLY_RETURNED or is_abstract(value)):
+            if not (name.startswith("llmperf_sdk.types") or value.__name__ in NO_CONSTRUCTOR or is_abstract(value)):
                 yield from parameters(name, value)
-
-
-ONLY_RETURNED = {f"llmperf_sdk.{name}" for name in "Distribution Progress Reply Result Summary".split()}
 
 
 def is_abstract(kind):
@@ -79,3 +75,20 @@ def command_lines():
             yield f"{script.name} {name}"
             for option in command.params:
                 yield from (f"{script.name} {name} {flag}" for flag in [*option.opts, *option.secondary_opts])
+
+
+def plugin_lines():
+    catalogue = discover()
+    for (kind, name), provider in catalogue.providers.items():
+        if provider.startswith("llmperf-sdk "):
+            yield f"{kind} {name}"
+            yield from parameters(f"{kind} {name}", catalogue.factories[kind][name])
+
+
+def lines():
+    exits = (f"exit {code.value} {code.name}" for code in Exit)
+    return sorted({*python_lines(), *plugin_lines(), *command_lines(), *exits})
+
+
+if __name__ == "__main__":
+    print(*lines(), sep="\n")

@@ -11,7 +11,7 @@ ODD = "\ufeff\0 \r\n\u2028\u2029\x85 日本 \U0001f600"
 def saved(tmp_path_factory):
     path = tmp_path_factory.mktemp("saved") / "a.jsonl"
     options = {"duration": 0.2, "warmup": 1, "timeout": 0.05, "objectives": ["ttft <= 1s"], "out": path}
-    load = lp.Rate(100, "constant", max_concurrency=1)
+    load = lp.Rate(100, arrivals="constant", max_concurrency=1)
     return virtual_run(Steady(slow={3: 9}), Numbered(), load, **options), path.read_bytes()
 
 

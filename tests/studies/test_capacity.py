@@ -8,6 +8,7 @@ from command_line import llmperf
 from fakes import Numbered, codes, virtual_run
 
 import llmperf_sdk as lp
+from llmperf_sdk.testing import SimulatedTokenizer
 
 
 @pytest.fixture(autouse=True)
@@ -112,3 +113,19 @@ def test_the_command_searches_and_names_a_wrong_model(simulated):
     wrong = llmperf(*command, "--model", "nope")
     assert wrong.returncode == 2
     assert "HTTP 404" in wrong.stderr
+
+
+def test_searches_and_sweeps_use_as_many_workers_as_a_load_has_room_for(simulated):
+    target = lp.Target(
+        lp.get_backend("openai", url=simulated.url, model=simulated.model), SimulatedTokenizer()
+    )
+    workload = lp.Synthetic(target.tokenizer, prompt_tokens=16, output_tokens=8)
+    options = {"by": "concurrency", "duration": 0.2, "start": 2, "highest": 2, "workers": 3}
+    (trial,) = lp.find_capacity(target.backend, workload, ["latency <= 60"], **options).trials[:1]
+    assert {record.worker for record in trial.result.records} == {0, 1}
+    loads = [lp.Concurrency(1), lp.Concurrency(4)]
+    grid = lp.sweep({"a": target}, prompt_tokens=16, output_tokens=1, loads=loads, workers=2, retries=1)
+    seen = {
+        cell.concurrency: (len(cell.result.settings.workers), cell.result.settings.retries) for cell in grid
+    }
+    assert seen == {1: (0, 1), 4: (2, 1)}

@@ -38,7 +38,7 @@ def grid(seconds=truth, prompts=PROMPTS, outputs=OUTPUTS, repeats=1):
 
 def held_out_error(rows, method):
     seen = sorted({p for p, _, _ in rows})[::2]
-    model = lp.fit_runtime([row for row in rows if row[0] in seen], method)
+    model = lp.fit_runtime([row for row in rows if row[0] in seen], method=method)
     return fmean(abs(model.predict(p, o) - seconds) / seconds for p, o, seconds in rows if p not in seen)
 
 
@@ -55,7 +55,7 @@ def test_helms_method_gives_every_published_parameter(a100, shared):
     published = json.loads((shared / "data/helm/inference_idealized_runtimes.json").read_text())
     compared = 0
     for logged, name in PUBLISHED_AS.items():
-        model, entry = lp.fit_runtime(a100[logged], "helm"), published[name]
+        model, entry = lp.fit_runtime(a100[logged], method="helm"), published[name]
         assert {str(p): cost for p, cost in model.prompt_costs.items()} == entry["runtime_for_prompt_tokens"]
         assert (model.per_output_token, model.overhead) == (entry["runtime_per_output_token"], None)
         compared += len(model.prompt_costs)
@@ -63,7 +63,7 @@ def test_helms_method_gives_every_published_parameter(a100, shared):
 
 
 def test_the_published_estimate_example(a100):
-    assert lp.fit_runtime(a100["openai_davinci"], "helm").predict(500, 10) == near(0.902828125)
+    assert lp.fit_runtime(a100["openai_davinci"], method="helm").predict(500, 10) == near(0.902828125)
 
 
 def test_the_default_method_halves_helms_error_on_published_times(a100):
@@ -78,7 +78,7 @@ def test_the_default_method_halves_helms_error_on_a_known_curve():
 
 def test_helms_method_rounds_slope_and_intercept_apart_and_floors_at_the_shortest_prompt():
     lines = {1: 0.0204, 10: 0.5004, 20: 0.3004, 30: 0.0054}
-    model = lp.fit_runtime(grid(lambda p, o: lines[p] + 0.0104 * o, prompts=lines), "helm")
+    model = lp.fit_runtime(grid(lambda p, o: lines[p] + 0.0104 * o, prompts=lines), method="helm")
     assert model.prompt_costs == {1: 0.03, 10: 0.51, 20: 0.31, 30: 0.03}
     assert model.per_output_token == 0.01
 
@@ -95,7 +95,7 @@ def test_helms_estimate_scales_the_next_size_up(p, o, seconds):
 def test_denoising_takes_the_fastest_and_splits_off_the_overhead():
     fastest = grid(lambda p, o: {1: 0.25, 500: 0.35}[p] + 0.02 * (o - 1), prompts=(1, 500))
     rows = [(p, o, seconds * slowdown) for p, o, seconds in fastest for slowdown in (2, 1, 1.5)]
-    model = lp.fit_runtime(rows, "helm", denoise=True)
+    model = lp.fit_runtime(rows, method="helm", denoise=True)
     assert (model.prompt_costs, model.per_output_token, model.overhead) == ({1: 0.02, 500: 0.12}, 0.02, 0.23)
     assert (model.predict(500, 11), model.contention) == near((0.55, 1.5))
     assert lp.fit_runtime(rows, denoise=True).predict(500, 11) == near(0.55)
@@ -172,4 +172,4 @@ def test_only_whole_replies_count():
 )
 def test_bad_input_names_its_cause(cells, method, cause):
     with pytest.raises(lp.ConfigError, match=cause):
-        lp.fit_runtime(cells, method)
+        lp.fit_runtime(cells, method=method)

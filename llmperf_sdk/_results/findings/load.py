@@ -29,9 +29,10 @@ def rate_not_reached(run: Evidence) -> Finding | None:
     parts = [f"up to {lag.max * 1000:.0f} ms late"] if lag.max is not None else []
     if len(sent) > 1 and sent[-1] > sent[0]:
         parts.append(f"at {(len(sent) - 1) / (sent[-1] - sent[0]):.4g} a second")
+    parts += [f"{dropped} never"] if dropped else []
     return Finding(
         "rate_not_reached",
-        f"Requests did not leave on time: {', '.join([*parts, f'and {dropped} never'])}.",
+        f"Requests did not leave on time: {', '.join(parts)}.",
         "Raise max_concurrency if it is set; else the client or connecting is the limit (try workers=N). "
         "Read ttft_from_due and latency_from_due, which include the wait.",
     )
