@@ -2,6 +2,8 @@
 
 import sys
 import warnings
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -39,7 +41,21 @@ for command in (
     simulating.demo,
     simulating.simulate,
 ):
-    app.command()(command)
+    paragraphs = (command.__doc__ or "").split("\n\n")  # typer would keep the source's line ends
+    app.command(help="\n\n".join(" ".join(paragraph.split()) for paragraph in paragraphs))(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"llmperf_sdk {metadata.version('llmperf-sdk')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print it.", callback=_print_version)] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -23,5 +23,6 @@ class Executor(Protocol):
     def start(self, workers: int, main: Callable[[Link], None]) -> AbstractContextManager[Sequence[Link]]:
         """Call ``main``, which can be pickled, in that many new processes, and give a link to each.
 
+        It should return quickly: a link may tell of a start that failed, by raising LLMPerfError.
         Leaving the context ends the processes, and with that any call that still waits on a link.
         """

@@ -135,10 +135,8 @@ class Grid:
             }
             for name, target in self.targets.items()
         }
-        plain = (
-            """prompt_tokens output_tokens repeats requests duration warmup timeout retries objectives
+        plain = """prompt_tokens output_tokens repeats requests duration warmup timeout retries objectives
         count"""
-        )
         return {
             "targets": targets,
             "loads": "auto" if self.automatic else [describe(load) for load in self.loads],

@@ -60,7 +60,8 @@ def python_lines():
             yield from parameters(name, value)
         elif inspect.isclass(value) and value.__module__.startswith("llmperf_"):
             yield from members(name, value)
-            if not (name.startswith("llmperf_sdk.types") or value.__name__ in NO_CONSTRUCTOR or is_abstract(value)):
+            handed_out = name.startswith("llmperf_sdk.types") or value.__name__ in NO_CONSTRUCTOR
+            if not (handed_out or is_abstract(value)):
                 yield from parameters(name, value)
 
 
@@ -71,6 +72,7 @@ def is_abstract(kind):
 def command_lines():
     for script in metadata.distribution("llmperf-sdk").entry_points.select(group="console_scripts"):
         app = typer.main.get_command(importlib.import_module(script.module).app)
+        yield from (f"{script.name} {flag}" for option in app.params for flag in option.opts)
         for name, command in app.commands.items():
             yield f"{script.name} {name}"
             for option in command.params:

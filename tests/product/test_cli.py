@@ -6,6 +6,8 @@ import socket
 import subprocess
 import sys
 import time
+import tomllib
+from pathlib import Path
 
 import httpx
 import pytest
@@ -117,3 +119,8 @@ def test_some_failures_exit_3():
 def generated(url):
     lines = httpx.get(url.replace("/v1", "/metrics")).text.splitlines()
     return next(float(line.split()[-1]) for line in lines if line.startswith("vllm:generation_tokens"))
+
+
+def test_the_version_is_the_installed_one():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text(encoding="utf-8"))
+    assert llmperf("--version").stdout == f"llmperf_sdk {project['project']['version']}\n"

@@ -13,9 +13,7 @@ def test_nothing_public_was_removed_or_changed():
 
 
 def test_nothing_became_public_by_accident():
-    assert sorted(set(surface.lines()) - PINNED) == [], (
-        "make these private, or pin them for good"
-    )
+    assert sorted(set(surface.lines()) - PINNED) == [], "make these private, or pin them for good"
 
 
 def test_every_public_function_and_class_has_a_docstring():
