@@ -15,7 +15,7 @@ _changing = threading.Lock()
 
 @contextmanager
 def unlogged() -> Iterator[None]:
-    """For this thread or task, and the tasks that it starts."""
+    """Inside, httpx logs nothing for this thread or task, nor for the tasks that it starts."""
 
     def is_the_hosts(record: logging.LogRecord) -> bool:
         return not _ours.get()

@@ -13,6 +13,7 @@ from urllib.parse import quote
 import httpx
 
 import llmperf_sdk as lp
+from llmperf_sdk.http import unlogged
 
 T = TypeVar("T")
 Verify = bool | str | os.PathLike[str] | ssl.SSLContext
@@ -50,6 +51,7 @@ class Client:
         """For workers: a copy opens connections of its own."""
         return type(self), self._arguments
 
+    @unlogged()
     def post(self, route: str, body: Mapping[str, object], read: Callable[[Any], T]) -> T:
         """``read`` takes what is wanted from the answer, and may fail on one of another shape."""
         where = self.root + route

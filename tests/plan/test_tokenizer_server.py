@@ -150,7 +150,8 @@ def test_a_silent_server_times_out(server):
 
 
 @pytest.mark.parametrize("place", ["api_key", "header", "userinfo", "query"])
-def test_credentials_are_sent_and_never_shown(server, place):
+def test_credentials_are_sent_and_never_shown(server, place, caplog):
+    caplog.set_level("DEBUG")
     name, options = {
         "api_key": (server.name, {"api_key": KEY}),
         "header": (server.name, {"headers": {"X-Key": KEY}}),
@@ -165,5 +166,11 @@ def test_credentials_are_sent_and_never_shown(server, place):
     with pytest.raises(lp.LLMPerfError, match=r"401.*\*\*\*") as caught:
         tokenizer.encode("new")
     assert KEY not in repr(
-        [tokenizer.name, tokenizer, tokenizer.describe(), traceback.format_exception(caught.value)]
+        [
+            tokenizer.name,
+            tokenizer,
+            tokenizer.describe(),
+            traceback.format_exception(caught.value),
+            caplog.text,
+        ]
     )
