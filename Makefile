@@ -13,13 +13,7 @@ test: .venv/.installed
 test-all: .venv-all/.installed servers
 	.venv-all/bin/pytest
 
-test-lowest: .venv/.installed
-	.venv/bin/pip install --quiet uv
-	.venv/bin/uv venv --quiet --clear --seed --python $(PYTHON) .venv-lowest
-	.venv/bin/uv pip compile --quiet --python .venv-lowest --resolution lowest-direct --no-deps \
-		--extra arrow --extra report pyproject.toml > .venv-lowest/lowest.txt
-	.venv/bin/uv pip install --quiet --python .venv-lowest -c .venv-lowest/lowest.txt -e '.[dev]' aiohttp pydantic requests
-	.venv/bin/uv pip install --quiet --python .venv-lowest --no-deps text-generation==0.7.0
+test-lowest: .venv-lowest/.installed
 	.venv-lowest/bin/pytest -m 'not heavy'
 
 lint: .venv/.installed
@@ -51,7 +45,9 @@ servers: .cache/llama.cpp/.installed .cache/ollama/.installed
 # The heavy tests have an environment of their own, so that the usual one shows that torch is not needed.
 .venv/.installed: EXTRAS = -e '.[dev]'
 .venv-all/.installed: EXTRAS = -e '.[dev,ray,transformers]' torch==2.13.0
-.venv/.installed .venv-all/.installed: pyproject.toml Makefile
+.venv-lowest/.installed: EXTRAS = -e '.[dev]' $(shell sed -n '/^dependencies/,/^report/p' pyproject.toml \
+	| grep -oE '[a-z0-9-]+(\[[a-z0-9]+\])?>=[0-9.]+' | grep -v '^ray' | sed 's/\[.*\]//; s/>=/==/')
+.venv/.installed .venv-all/.installed .venv-lowest/.installed: pyproject.toml Makefile
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet $(EXTRAS) aiohttp pydantic requests
 	@# TGI's client pins a huggingface-hub too old for transformers, so its needs are named above.
