@@ -59,7 +59,7 @@ def check_decoded(text: str, path: Path, first_line: int) -> None:
         raise ConfigError(f"{path}, line {line}: this is not UTF-8 or UTF-16 text; save the file as UTF-8")
 
 
-def opening(path: str | PathLike[str], chars: int = 65536) -> str:
+def opening(path: str | PathLike[str], *, chars: int = 65536) -> str:
     """The start of a text file, to tell its format by."""
     with open_text(Path(path)) as text:
         return text.read(chars)

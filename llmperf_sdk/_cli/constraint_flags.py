@@ -22,10 +22,13 @@ class ConstraintFlags:
     grammar: Annotated[Path | None, flag("Replies must follow the GBNF grammar in this file.")] = None
 
     def build(self) -> Constraint | None:
+        text = read_text(self.json_schema) if self.json_schema else "null"
         try:
-            schema = json.loads(read_text(self.json_schema)) if self.json_schema else None
+            schema = json.loads(text)
         except json.JSONDecodeError as error:
             raise ConfigError(f"{self.json_schema}, line {error.lineno}: {error.msg}") from None
+        except ValueError as error:  # a number of thousands of digits
+            raise ConfigError(f"{self.json_schema}: {error}") from None
         grammar = read_text(self.grammar) if self.grammar else None
         kinds = given(regex=self.regex, json_schema=schema, choice=self.choice or None, grammar=grammar)
         return Constraint(**kinds) if kinds else None

@@ -4,16 +4,13 @@ import functools
 import inspect
 import json
 import re
-import tomllib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import attrs
 import typer
 
 from llmperf_sdk._errors import ConfigError
-from llmperf_sdk._textfile import read_text
 
 
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -93,10 +90,3 @@ def with_executor(options: dict[str, Any]) -> dict[str, Any]:
 
 def prices_from(items: list[str] | None) -> dict[str, Any] | None:
     return plugin_options("--price", items) or None
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path}: {error}") from None

@@ -17,6 +17,9 @@ from llmperf_sdk._protocols.request import prompt_json
 from llmperf_sdk._results.record import Status, ToolCall
 from llmperf_sdk._results.records import Row, encode_row
 from llmperf_sdk._results.tokens import has_end_token, share_out, time_per_token
+from llmperf_sdk._textfile import MAX_LINE_CHARS
+
+_MAX_RECORD_BYTES = MAX_LINE_CHARS - 64  # leaving room for the rest of its line
 
 
 @define
@@ -72,7 +75,9 @@ class Transcriber:
             self._add_asked_for(row, request, transcript)
             if not job.warmup and row.sent_at is not None:
                 self.last_sent = max(row.sent_at, self.last_sent or row.sent_at)
-        return Finished(job.number, encode_row(row), digest)
+        if len(encoded := encode_row(row)) > _MAX_RECORD_BYTES:
+            encoded = encode_row(_too_large(row))
+        return Finished(job.number, encoded, digest)
 
     def _add_prompt(self, row: Any, request: Request, transcript: Transcript, wire: bytes) -> None:
         tokens = server = transcript.usage.get("prompt_tokens")
@@ -197,6 +202,19 @@ class Transcriber:
 
     def _clean(self, text: str) -> str:
         return self._mask(text if text.isascii() else well_formed(text))
+
+
+def _too_large(row: Any) -> Any:
+    """A line past the limit would keep the whole file from opening."""
+    kept = "worker stage conversation turn due_at sent_at ended_at http_status attempts retry_time".split()
+    error = f"its record is over the limit of {MAX_LINE_CHARS >> 20} MiB"
+    return Row(
+        row.index,
+        "failed" if row.status == "ok" else row.status,
+        error=f"{row.error[:400]}; {error}" if row.error else error,
+        error_kind=row.error_kind or "protocol",
+        **{name: getattr(row, name) for name in kept},
+    )
 
 
 def well_formed(text: str) -> str:

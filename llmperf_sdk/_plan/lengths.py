@@ -11,6 +11,7 @@ from attrs import frozen
 
 from llmperf_sdk._errors import ConfigError, check_amount, check_count
 
+MAX_TOKENS = 100_000_000
 _DRAWS = 10_000
 
 
@@ -31,6 +32,7 @@ class Lengths:
             check_count("the least length", self._min)
         if self._max is not None:
             check_count("the greatest length", self._max, self._min or 1)
+        check_length(max(*self._values, self._min or 0, self._max or 0))
 
     @classmethod
     def uniform(cls, min: int, max: int) -> "Lengths":
@@ -68,6 +70,11 @@ class Lengths:
 Length = int | Iterable[int] | Lengths
 
 
+def check_length(tokens: float) -> None:
+    if tokens > MAX_TOKENS:
+        raise ConfigError(f"a length is over the limit of {MAX_TOKENS:,} tokens")
+
+
 def as_lengths(name: str, length: Length) -> Lengths:
     if isinstance(length, Lengths):
         return length
@@ -87,7 +94,7 @@ def described(lengths: Lengths) -> int | str:
 
 
 def draw(lengths: Lengths, random: Random, at_least: int = 1) -> int:
-    low, high = max(at_least, lengths._min or 1), lengths._max or math.inf
+    low, high = max(at_least, lengths._min or 1), lengths._max or MAX_TOKENS
     for _ in range(_DRAWS):
         match lengths._kind, lengths._values:
             case "uniform", (first, last):

@@ -90,7 +90,7 @@ class Corpus:
 
 
 def _read(path: Path, chars: int) -> str:
-    text = opening(path, chars)
+    text = opening(path, chars=chars)
     check_decoded(text, path, 1)
     if not (text := _CONTROLS.sub("", text).strip()):
         raise ConfigError(f"{path} holds no text")

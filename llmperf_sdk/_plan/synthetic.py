@@ -7,7 +7,7 @@ from random import Random
 
 from llmperf_sdk._errors import ConfigError, check_amount, check_choice, check_count
 from llmperf_sdk._plan.counting import COUNTS, Count, check_tokenizer
-from llmperf_sdk._plan.lengths import Length, as_lengths, described, drawer, least
+from llmperf_sdk._plan.lengths import Length, as_lengths, check_length, described, drawer, least
 from llmperf_sdk._plan.sources import Text, source_of
 from llmperf_sdk._plan.writer import PromptWriter
 from llmperf_sdk._protocols import Context, Request, Tokenizer
@@ -55,6 +55,7 @@ class Synthetic:
         if seed is not None:
             check_count("seed", seed, 0)
         check_count("prefix_tokens", prefix_tokens, 0)
+        check_length(prefix_tokens)
         check_count("prefixes", prefixes)
         check_count("turns", turns)
         check_amount("think_time", think_time, zero=True)

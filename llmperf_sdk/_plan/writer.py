@@ -11,6 +11,7 @@ from llmperf_sdk._errors import ConfigError, check_count
 from llmperf_sdk._plan.composer import Composer
 from llmperf_sdk._plan.counting import Count, PromptCounter, check_tokenizer, counter_for
 from llmperf_sdk._plan.exact import Draft, opening
+from llmperf_sdk._plan.lengths import check_length
 from llmperf_sdk._plan.lexicon import Lexicon, lexicon_of
 from llmperf_sdk._plan.sources import Prose, Source
 from llmperf_sdk._plan.stock import stock_of
@@ -177,6 +178,7 @@ def exact_prompt(tokenizer: Tokenizer, tokens: int, *, seed: int | None = None) 
     """
     check_tokenizer(tokenizer)
     check_count("tokens", tokens)
+    check_length(tokens)
     if seed is not None:
         check_count("seed", seed, 0)
     return TextWriter(tokenizer, 0).bare(tokens, secrets.randbits(48) if seed is None else seed)

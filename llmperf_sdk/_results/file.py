@@ -89,9 +89,9 @@ def structure(plain: object, kind: type[Any]) -> Any:
     """Raises ValueError, naming the fields that are wrong."""
     from cattrs import transform_error
 
+    if not isinstance(plain, dict):
+        raise ValueError(f"expected an object, not {plain!r:.40}")
     try:
-        if not isinstance(plain, dict):
-            raise TypeError
         return _converter().structure(plain, kind)
     except Exception as error:
         raise ValueError("; ".join(transform_error(error))) from None

@@ -193,9 +193,10 @@ def read_plan(folder: Path) -> dict[str, Any]:
     path = folder / PLAN_FILE
     if not path.is_file():
         raise ConfigError(f"{folder} is not a sweep's folder: it has no {PLAN_FILE}")
+    text = read_text(path)
     try:
-        stored = json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
+        stored = json.loads(text)
+    except ValueError as error:
         raise LLMPerfError(f"{path} is damaged: {error}") from None
     if not isinstance(stored, dict) or stored.get("format") != FORMAT:
         raise LLMPerfError(f"{path} is not the plan of one of our sweeps")
@@ -226,6 +227,8 @@ def load_sweep(folder: str | PathLike[str]) -> Sweep:
     for plain in stored["cells"]:
         try:
             place = structure(plain, _Place)
+            if bool(place.concurrency) == bool(place.rate):
+                raise ValueError("a cell has either a concurrency or a rate")
         except ValueError as error:
             raise LLMPerfError(f"{folder / PLAN_FILE} is damaged: {error}") from None
         result, why = read_outcome(folder, place.index)

@@ -1,5 +1,6 @@
 """The plan of a sweep: its cells, in the order of running, all checked before any traffic."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import product
 from random import Random
@@ -22,6 +23,7 @@ from llmperf_sdk._results.prices import Prices
 from llmperf_sdk._studies.cells import Cell
 
 AUTO_LOADS = tuple(Concurrency(2**power) for power in range(11))
+_MAX_CELLS = 100_000
 _WAVES = 6  # enough for a steady window
 
 
@@ -159,6 +161,9 @@ class Grid:
         if not self.automatic and (not self.loads or len(self.shapes) != len(self.loads)):
             yield 'loads must be "auto", or Concurrency and Rate loads of different levels'
         yield from _fault_of(check_count, "repeats", self.repeats)
+        axes = (self.targets if named else "", self.prompt_tokens, self.output_tokens, self.loads)
+        if isinstance(self.repeats, int) and self.repeats * math.prod(map(len, axes)) > _MAX_CELLS:
+            yield f"it is over the limit of {_MAX_CELLS:,} cells"
         yield from _fault_of(check_count, "workers", self.workers)
         usable = {}
         for name in ("prompt_tokens", "output_tokens"):

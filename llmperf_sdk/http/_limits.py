@@ -19,7 +19,7 @@ def _seconds(value: str, unit: float) -> float | None:
     except ValueError:
         try:
             return max(0.0, (parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds())
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             return None
     # Some gateways give a time since 1970 under the same name.
     return seconds if math.isfinite(seconds) and 0 <= seconds < 10**8 else None

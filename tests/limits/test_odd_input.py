@@ -4,6 +4,7 @@ import json
 
 import pytest
 from command_line import llmperf
+from fakes import Calls, Numbered
 from scripted import Listed, Server, chat, stream, whole
 
 import llmperf_helm as helm
@@ -142,3 +143,50 @@ def test_brackets_in_strings_are_not_nesting(tmp_path, shift):
         else:
             with pytest.raises(lp.ConfigError, match="100 levels"):
                 readers.read_text(tmp_path / "a")
+
+
+def test_an_impossible_date_in_retry_after_is_ignored():
+    with Server(whole(b"", 429, retry_after="Wed, 2147483648 Oct 2015 07:28:0 GM")) as server:
+        backend = lp.get_backend("openai", url=server.url, model="m")
+        (record,) = lp.run(backend, Listed(), lp.Concurrency(1)).records
+    assert (record.error_kind, record.retry_after) == ("http", None)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "1",
+        "9" * 5000,
+        '{"index":0,"target":"a","prompt_tokens":1,"output_tokens":1,"concurrency":null,"rate":null,"repeat":0}',
+    ],
+    ids=["no object", "long number", "no load"],
+)
+def test_a_damaged_sweep_is_refused(tmp_path, cell):
+    (tmp_path / "sweep.json").write_text(
+        f'{{"format": "llmperf_sdk.sweep", "version": 1, "plan": {{}}, "cells": [{cell}]}}'
+    )
+    with pytest.raises(lp.LLMPerfError, match="is damaged"):
+        lp.load_sweep(tmp_path)
+
+
+def test_sizes_that_would_never_finish_are_refused():
+    tokenizer = lp.get_tokenizer("simulated")
+    target = lp.Target(lp.get_backend("openai", url="http://127.0.0.1:1", model="m"), tokenizer)
+    for call in (
+        lambda: lp.Lengths.lognormal(1e308, 0.5, max=60),
+        lambda: lp.exact_prompt(tokenizer, 10**11),
+        lambda: lp.Synthetic(tokenizer, prompt_tokens=10**11, output_tokens=1),
+        lambda: lp.sweep({"a": target}, prompt_tokens=64, output_tokens=1, repeats=10**10, dry_run=True),
+    ):
+        with pytest.raises(lp.ConfigError, match="over the limit"):
+            call()
+
+
+def test_a_record_too_large_to_open_fails_alone(tmp_path):
+    async def generate(request, reply):
+        reply.text("a" * (2**26 if request.prompt == "0" else 2))
+        reply.finish("stop")
+
+    result = lp.run(Calls(generate), Numbered(2), lp.Concurrency(1), out=tmp_path / "a")
+    assert [record.error for record in result.records] == ["its record is over the limit of 64 MiB", None]
+    assert lp.load_result(tmp_path / "a") == result

@@ -8,9 +8,9 @@ from functools import lru_cache
 from typing import Any
 
 from llmperf_sdk._errors import ConfigError
+from llmperf_sdk._plan.lengths import MAX_TOKENS
 from llmperf_sdk._textfile import TOO_DEEP, too_deep
 
-_MAX_TOKENS = 100_000_000
 _WHOLE = re.compile(r"[+-]?\d{1,30}(?=([.,]0+)?$)")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[,.'\u2019\s])\d{3}((?P=mark)\d{3})*")
 _DECIMAL = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+|E-\d+)?")  # E+ is a spreadsheet's rounding
@@ -44,8 +44,8 @@ def whole(name: str, value: object) -> int:
 
 
 def token_count(name: str, value: object) -> int:
-    if (count := whole(name, value)) > _MAX_TOKENS:
-        raise ConfigError(f"{name} may be {_MAX_TOKENS:,} tokens at most, not {value!r:.60}")
+    if (count := whole(name, value)) > MAX_TOKENS:
+        raise ConfigError(f"{name} may be {MAX_TOKENS:,} tokens at most, not {value!r:.60}")
     return count
 
 
