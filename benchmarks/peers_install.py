@@ -40,7 +40,8 @@ def conda(name: str, *packages: str) -> Path:
         if stale:
             if not shutil.which("micromamba"):
                 raise RuntimeError(f"needs micromamba on PATH to install {' and '.join(packages)}")
-            call("micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", *packages)
+            channel = ("--override-channels", "-c", "conda-forge")
+            call("micromamba", "create", "-q", "-y", "-p", prefix, *channel, *packages)
     return prefix
 
 

@@ -7,6 +7,7 @@ import anyio
 
 from llmperf_sdk._engine.feeder import Planned
 from llmperf_sdk._engine.options import Options
+from llmperf_sdk._engine.timeouts import Limit
 from llmperf_sdk._engine.transcribe import Job
 from llmperf_sdk._errors import explain
 from llmperf_sdk._protocols import Backend, Reply
@@ -17,10 +18,13 @@ _PASSING_STATUSES = (408, 500, 502, 503, 504)
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 8.0
 
 
-async def attempt(backend: Backend, job: Job, planned: Planned, clock: Clock, timeout: float) -> Transcript:
-    """Leaves the outcome on the job, also when the run is cancelled."""
+async def attempt(
+    backend: Backend, job: Job, planned: Planned, clock: Clock, timeout: float, shared: Limit | None = None
+) -> Transcript:
+    """Leaves the outcome on the job, also when the run is cancelled. ``shared`` has the same timeout."""
     job.request, job.status = planned.request, "cancelled"
-    with anyio.move_on_after(timeout) as limit:
+    limit = shared or anyio.move_on_after(timeout)
+    with limit:
         job.transcript = transcript = Transcript(clock)
         transcript.streamed = getattr(backend, "stream", True) is not False
         reply = Reply(transcript, planned.request, planned.prepared)

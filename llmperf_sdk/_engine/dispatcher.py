@@ -9,6 +9,7 @@ import math
 from bisect import bisect_right
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
+from contextlib import closing
 from itertools import accumulate
 
 import anyio
@@ -18,6 +19,7 @@ from llmperf_sdk._engine.attempt import attempt, retry
 from llmperf_sdk._engine.feeder import Feeder, Planned
 from llmperf_sdk._engine.options import Options
 from llmperf_sdk._engine.refusals import Refusals
+from llmperf_sdk._engine.timeouts import Limit, Timeouts
 from llmperf_sdk._engine.transcribe import Job
 from llmperf_sdk._errors import explain
 from llmperf_sdk._protocols import Backend
@@ -45,6 +47,7 @@ class Dispatcher:
         self._limit = 0.0
         self._streams = self._conversations = 0
         self.clock = Clock()
+        self._timeouts = Timeouts(self.clock, options.timeout)
         self.start = self.clock.now() if start is None else start
         self.measuring = anyio.Event()
         self.origin = self.deadline = math.inf
@@ -59,6 +62,7 @@ class Dispatcher:
         try:
             async with anyio.create_task_group() as background:
                 background.start_soon(self.clock.keep_beating)
+                background.start_soon(self._timeouts.enforce)
                 async with anyio.create_task_group() as self._tasks:
                     with self._pacing:
                         await pace()
@@ -127,10 +131,12 @@ class Dispatcher:
             self._tasks.start_soon(self._stream)
 
     async def _stream(self) -> None:
-        while self._streams <= self._limit and (work := await self._next_work()):
-            await self._converse(*work)
-            if self._waiting and self.clock.now() > self.deadline:
-                break
+        with closing(Limit(self._timeouts)) as limit:
+            while self._streams <= self._limit and (work := await self._next_work()):
+                job, planned = work
+                await (self._converse if planned.request.follow_ups else self._send)(job, planned, limit)
+                if self._waiting and self.clock.now() > self.deadline:
+                    break
         self._streams -= 1
 
     async def _next_work(self) -> tuple[Job, Planned] | None:
@@ -148,11 +154,10 @@ class Dispatcher:
             return (claimed, planned) if (claimed := self._claim(self.clock.now())) else None
         return None
 
-    async def _converse(self, job: Job, planned: Planned) -> None:
-        if planned.request.follow_ups:
-            job.conversation, job.turn = self._first + self._step * self._conversations, 1
-            self._conversations += 1
-        transcript = await self._send(job, planned)
+    async def _converse(self, job: Job, planned: Planned, limit: Limit) -> None:
+        job.conversation, job.turn = self._first + self._step * self._conversations, 1
+        self._conversations += 1
+        transcript = await self._send(job, planned, limit)
         while planned.request.follow_ups and job.status == "ok":
             due = (transcript.ended or self.clock.now()) + planned.request.follow_ups[0].think_time
             try:
@@ -170,7 +175,7 @@ class Dispatcher:
             job = claimed
             job.due = None if earlier.due is None else due
             job.conversation, job.turn = earlier.conversation, (earlier.turn or 0) + 1
-            transcript = await self._send(job, planned)
+            transcript = await self._send(job, planned, limit)
 
     def _claim(self, moment: float) -> Job | None:
         """The job that falls due at this moment, unless sending has stopped by then."""
@@ -207,11 +212,11 @@ class Dispatcher:
         self.gave_up = reason
         self._stop()
 
-    async def _send(self, job: Job, planned: Planned) -> Transcript:
+    async def _send(self, job: Job, planned: Planned, limit: Limit) -> Transcript:
         options, began = self._options, self.clock.now()
         self.in_flight += 1
         try:
-            transcript = await attempt(self._backend, job, planned, self.clock, options.timeout)
+            transcript = await attempt(self._backend, job, planned, self.clock, options.timeout, limit)
             if transcript.failure and options.retries:
                 transcript = await retry(self._backend, job, planned, began, options)
         finally:

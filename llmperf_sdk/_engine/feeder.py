@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from itertools import islice, starmap
 
 import anyio
-from attrs import evolve, frozen
+from attrs import evolve
+from msgspec import Struct
 
 from llmperf_sdk._engine.conversation import next_turn
 from llmperf_sdk._engine.helper import Helper
@@ -26,8 +27,7 @@ _REPLAY_HEAD_START = 10.0  # traces come in bursts, and have very long prompts
 _PATIENCE = 300.0  # the first requests may have to load a tokenizer or a data set
 
 
-@frozen
-class Planned:
+class Planned(Struct, frozen=True, gc=False):
     request: Request
     prepared: object
     size: int
@@ -96,7 +96,8 @@ class Feeder:
             raise ConfigError(
                 f"a workload must give llmperf_sdk.Request objects, not {type(request).__name__}"
             )
-        size = len(prompt_json(request))
+        prompt = request.prompt
+        size = len(prompt if isinstance(prompt, str) and prompt.isascii() else prompt_json(request))
         for turn in request.follow_ups:  # a later turn is refused now, and not in the middle of the run
             size += self.plan(next_turn(evolve(request, follow_ups=[turn]), "", self._form)).size
         return Planned(request, self._prepare(request), size)

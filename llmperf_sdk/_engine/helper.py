@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import anyio
 
-_SLICE = 0.0003
+_SLICE = 0.001
 
 
 class Helper:

@@ -60,12 +60,15 @@ class _Response:
     def __init__(self) -> None:
         self.body: list[bytes] = []
         self.on_body = self.body.append
+        self.parser = httptools.HttpResponseParser(self)
+
+    def expect(self) -> None:
+        """Before each request."""
         self.headers: dict[str, str] = {}
         self.head_bytes = 0
         self.status: int | None = None
         self.complete = False
         self.reusable = False
-        self.parser = httptools.HttpResponseParser(self)
 
     def on_message_begin(self) -> None:
         if self.complete:
@@ -97,6 +100,7 @@ class Connection:
         self._tls = tls
         self._poller = poller
         self._packets = Packets(sock)
+        self._response = _Response()
         self.is_open = True
         self._unsent = memoryview(b"")
         self._exchange: Exchange | None = None
@@ -128,7 +132,8 @@ class Connection:
         if not self.is_open:  # the server hung up as soon as it had accepted
             return False
         self._exchange = exchange
-        self._response = response = _Response()
+        response = self._response
+        response.expect()
         self._done: asyncio.Future[str | None] = self._poller.loop.create_future()
         self._unsent = memoryview(self._tls.encrypt(message) if self._tls else message)
         exchange.transcript.sent = self._latest = time.perf_counter()
@@ -142,7 +147,6 @@ class Connection:
         finally:
             self.decode()
             self._exchange = None
-            del response.parser  # a cycle, which would wait for the garbage collector
             if self._lingering:
                 self._lingering.cancel()
                 self._lingering = None
@@ -159,6 +163,7 @@ class Connection:
                 self._poller.loop.remove_writer(self._sock.fileno())
             self._poller.forget(self._sock)
             self._sock.close()
+            del self._response.parser  # a cycle, which would wait for the garbage collector
 
     def _write(self, waited: bool = False) -> None:
         try:
