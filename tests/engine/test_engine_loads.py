@@ -116,7 +116,7 @@ def test_warm_up_hands_over_without_draining():
 
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(
-    load=st.builds(lp.Concurrency, st.integers(1, 6), st.sampled_from([0, 0.02]))
+    load=st.builds(lp.Concurrency, st.integers(1, 6), ramp=st.sampled_from([0, 0.02]))
     | st.builds(lp.Rate, st.just(300), max_concurrency=st.none() | st.integers(1, 3)),
     fates=st.lists(st.sampled_from(["ok", "raise", "cut", "hang"]), min_size=1, max_size=12),
     warmup=st.integers(0, 3),
