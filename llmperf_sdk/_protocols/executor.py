@@ -20,6 +20,8 @@ class Link(Protocol):
 
 @runtime_checkable
 class Executor(Protocol):
+    """Where the workers of a run are started: on this machine, or on a cluster."""
+
     def start(self, workers: int, main: Callable[[Link], None]) -> AbstractContextManager[Sequence[Link]]:
         """Call ``main``, which can be pickled, in that many new processes, and give a link to each.
 
