@@ -1,4 +1,5 @@
 PYTHON ?= python3
+QUICK := -m 'not heavy' -n 2 --dist loadgroup
 PACKAGE_llama.cpp := llama.cpp=9222=cpu*
 PACKAGE_ollama := ollama=0.24.0=cpu*
 
@@ -8,13 +9,13 @@ demo: .venv-demo/.installed
 	.venv-demo/bin/llmperf demo
 
 test: .venv/.installed
-	.venv/bin/pytest -m 'not heavy'
+	.venv/bin/pytest $(QUICK)
 
 test-all: .venv-all/.installed servers
 	.venv-all/bin/pytest
 
 test-lowest: .venv-lowest/.installed
-	.venv-lowest/bin/pytest -m 'not heavy'
+	.venv-lowest/bin/pytest $(QUICK)
 
 lint: .venv/.installed
 	.venv/bin/ruff check .

@@ -13,6 +13,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share fixtures, and the real servers should start once."""
+    for item in items:
+        group = "real" if item.path.parent.name == "real" else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session")
 def shared():
     """Other projects' sample files, which lie beside the checkout where they are to be had."""
