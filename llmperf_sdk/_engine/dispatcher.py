@@ -1,8 +1,8 @@
 """Sends requests, and decides when sending stops.
 
 Streams are tasks that send one request after another. In a closed loop each makes its own next job. Under a
-timetable, jobs are queued as they fall due, and a stream is started for each while the limit allows. A stream
-sees a conversation through all its turns.
+timetable, jobs are queued as they fall due, and a stream is woken or started for each while the limit allows. A
+stream sees a conversation through all its turns.
 """
 
 import math
@@ -43,7 +43,8 @@ class Dispatcher:
         self._pacing = anyio.CancelScope()
         self._stopped = anyio.Event()
         self._waiting: deque[tuple[Job, Planned | None]] = deque()
-        self._closed_loop = False
+        self._idle: dict[anyio.Event, None] = {}
+        self._closed_loop = self._paced = False
         self._limit = 0.0
         self._streams = self._conversations = 0
         self.clock = Clock()
@@ -66,6 +67,9 @@ class Dispatcher:
                 async with anyio.create_task_group() as self._tasks:
                     with self._pacing:
                         await pace()
+                    self._paced = True
+                    for call in self._idle:
+                        call.set()
                 background.cancel_scope.cancel()
         finally:
             for job, planned in self._waiting:
@@ -97,7 +101,7 @@ class Dispatcher:
 
     async def wait_until(self, moment: float) -> None:
         """For the pacer, which is cancelled instead if sending stops first."""
-        await self.clock.sleep_until(min(moment, self.deadline))
+        await self.clock.wake_at(min(moment, self.deadline))
         if self._is_over(moment):
             self._pacing.cancel()
             await anyio.lowlevel.checkpoint()
@@ -128,15 +132,26 @@ class Dispatcher:
     def _add_streams(self, most: int) -> None:
         for _ in range(int(min(most, self._limit - self._streams))):
             self._streams += 1
-            self._tasks.start_soon(self._stream)
+            if self._idle:
+                self._idle.popitem()[0].set()
+            else:
+                self._tasks.start_soon(self._stream)
 
     async def _stream(self) -> None:
         with closing(Limit(self._timeouts)) as limit:
-            while self._streams <= self._limit and (work := await self._next_work()):
-                job, planned = work
-                await (self._converse if planned.request.follow_ups else self._send)(job, planned, limit)
-                if self._waiting and self.clock.now() > self.deadline:
-                    break
+            await self._work(limit)
+            while not self._paced:  # waking a task costs less than starting one
+                self._idle[call := anyio.Event()] = None
+                await call.wait()
+                if call not in self._idle:
+                    await self._work(limit)
+
+    async def _work(self, limit: Limit) -> None:
+        while self._streams <= self._limit and (work := await self._next_work()):
+            job, planned = work
+            await (self._converse if planned.request.follow_ups else self._send)(job, planned, limit)
+            if self._waiting and self.clock.now() > self.deadline:
+                break
         self._streams -= 1
 
     async def _next_work(self) -> tuple[Job, Planned] | None:

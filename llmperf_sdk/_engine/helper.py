@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import anyio
 
-_SLICE = 0.001
+_SLICE = 0.0005
 
 
 class Helper:

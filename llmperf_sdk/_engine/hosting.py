@@ -17,6 +17,7 @@ T = TypeVar("T")
 def tune_process() -> None:
     """For the command line and for workers. Never for a caller's process."""
     gc.freeze()  # a full collection over transformers' objects stalls the loop for tens of milliseconds
+    gc.set_threshold(50_000)  # requests in flight come and go by the thousand, and are not garbage
     if sys.platform != "win32":
         import resource
 

@@ -30,6 +30,7 @@ class Clock:
     def __init__(self) -> None:
         # uvloop's own time is rounded to a millisecond. Trio's is exact, and tests can make it virtual.
         self.now: Callable[[], float] = time.perf_counter if running_asyncio_loop() else anyio.current_time
+        self._timer_error = 0.001 if running_asyncio_loop() else 0.0
         self.last_beat = self.now()
         self._stall = (-float("inf"), -float("inf"))
 
@@ -64,3 +65,9 @@ class Clock:
         """Never wakes early, although a loop's timers may."""
         while (remaining := deadline - self.now()) > 1e-9:
             await anyio.sleep(remaining)
+
+    async def wake_at(self, deadline: float) -> None:
+        """Timers count whole milliseconds, so the last one is spent in turns of the loop."""
+        await self.sleep_until(deadline - self._timer_error)
+        while deadline - self.now() > 1e-9:
+            await anyio.lowlevel.checkpoint()

@@ -26,8 +26,10 @@ class _Tls:
         self._session = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
         self.closed = False
 
-    async def handshake(self, loop: asyncio.AbstractEventLoop, sock: socket.socket) -> None:
+    async def handshake(self, poller: Poller, sock: socket.socket) -> None:
+        loop = poller.loop
         while True:
+            poller.catch_up()  # a wave of handshakes takes longer than the gap between two tokens
             with suppress(ssl.SSLWantReadError):
                 self._session.do_handshake()
                 return await loop.sock_sendall(sock, self._outgoing.read())
@@ -119,7 +121,7 @@ class Connection:
             await poller.loop.sock_connect(sock, target)
             tls = _Tls(context, host) if context else None
             if tls:
-                await tls.handshake(poller.loop, sock)
+                await tls.handshake(poller, sock)
             return cls(sock, tls, poller)
         except BaseException:
             poller.loop.remove_reader(sock)

@@ -67,9 +67,9 @@ class Poller:
         self.loop.remove_reader(self._descriptor)
         self._selector.close()
 
-    def catch_up(self, clock: Clock) -> None:
+    def catch_up(self, clock: Clock | None = None) -> None:
         """Read, unless that was just done."""
-        self._clock = clock
+        self._clock = clock or self._clock
         if time.perf_counter() - self._polled_at > _SLICE:
             self._read()
 
