@@ -1,8 +1,10 @@
-"""What the SDK itself costs, against the metronome. Linux only; about two minutes.
+"""What the SDK itself costs, against the metronome. Linux only; about three minutes.
 
-python benchmarks/speed.py [tokens] [requests] [lag] [streams] [import]
+python benchmarks/speed.py [--tuned-gc] [tokens] [requests] [lag] [streams] [import]
 """
 
+import argparse
+import gc
 import resource
 import subprocess
 import sys
@@ -99,8 +101,15 @@ CASES = {"tokens": tokens, "requests": requests, "lag": lag, "streams": streams,
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("--tuned-gc", action="store_true", help="set the collector as the command line does")
+    args = parser.parse_args()
     tokenizer = lp.get_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct")
-    for case in sys.argv[1:] or CASES:
+    if args.tuned_gc:
+        gc.freeze()
+        gc.set_threshold(50_000)
+    for case in args.cases:
         runs = [CASES[case](tokenizer) for _ in range(REPEATS)]
         for name in runs[0]:
             values = [figures[name] for figures in runs]
