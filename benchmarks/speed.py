@@ -1,4 +1,4 @@
-"""What the SDK itself costs, against the metronome. Linux only; about three minutes.
+"""What the SDK itself costs, against the metronome. Linux only; about five minutes.
 
 python benchmarks/speed.py [--tuned-gc] [tokens] [requests] [lag] [streams] [import]
 """
@@ -71,8 +71,12 @@ def lag(tokenizer) -> dict[str, float]:
 
 
 def streams(tokenizer) -> dict[str, float]:
+    return slow_streams(tokenizer, 2000) | slow_streams(tokenizer, 500)
+
+
+def slow_streams(tokenizer, gap_ms: int) -> dict[str, float]:
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    with metronome(500, 500) as server:
+    with metronome(gap_ms, gap_ms) as server:
         result = run(tokenizer, server.url, lp.Concurrency(10_000, ramp=4), 8, duration=9)
     whole(result)
     truth = [server.truth[record.response_id] for record in result.records]
@@ -87,8 +91,8 @@ def streams(tokenizer) -> dict[str, float]:
         if entry["last_ns"] > steady
     ]
     return {
-        "of 10,000 slow streams, open by the server's log": streams_open(held)[0],
-        "their ttft error p99, ms": errors[len(errors) * 99 // 100],
+        f"of 10,000 streams, {gap_ms} ms a token: open": streams_open(held)[0],
+        f"their ttft error p99 at {gap_ms} ms a token, ms": errors[len(errors) * 99 // 100],
     }
 
 
