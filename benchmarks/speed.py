@@ -13,7 +13,6 @@ import time
 from pathlib import Path
 from statistics import median
 
-from accuracy import streams_open
 from bare_loop import bare_run
 from metronome import metronome
 
@@ -84,14 +83,11 @@ def slow_streams(tokenizer, gap_ms: int) -> dict[str, float]:
         abs(record.ttft * 1000 - (entry["first_ns"] - entry["arrived_ns"]) / 1e6)
         for record, entry in zip(result.records, truth, strict=True)
     )
-    steady = min(entry["arrived_ns"] for entry in truth) + 4e9
-    held = [
-        entry | {"arrived_ns": max(entry["arrived_ns"], steady)}
-        for entry in truth
-        if entry["last_ns"] > steady
-    ]
+    begin = min(entry["arrived_ns"] for entry in truth) + 4e9
+    end = begin + 9e9
+    held = sum(max(min(entry["last_ns"], end) - max(entry["arrived_ns"], begin), 0) for entry in truth)
     return {
-        f"of 10,000 streams, {gap_ms} ms a token: open": streams_open(held)[0],
+        f"of 10,000 streams, {gap_ms} ms a token: open": held / (end - begin),
         f"their ttft error p99 at {gap_ms} ms a token, ms": errors[len(errors) * 99 // 100],
     }
 
