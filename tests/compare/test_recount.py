@@ -60,7 +60,8 @@ def test_a_result_keeps_its_counts_unless_a_tokenizer_is_named(from_hub, simulat
 
     chat = lp.get_backend("openai", url=simulated.url, model=simulated.model)
     workload.requests = lambda context: [lp.Request(prompt, output_tokens=1)]
-    seen = smol_judge.apply_chat_template([{"role": "user", "content": prompt}], add_generation_prompt=True)
+    messages = [{"role": "user", "content": prompt}]
+    seen = smol_judge.apply_chat_template(messages, add_generation_prompt=True, return_dict=True)
     recounted = lp.run(chat, workload, lp.Concurrency(1), requests=1).recount(smol, count="model")
     assert recounted.records[0].prompt_tokens == len(seen["input_ids"])
 

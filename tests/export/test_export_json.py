@@ -23,7 +23,10 @@ def check(value):
 
 
 def test_the_published_schema_is_current_and_rejects_what_is_wrong():
-    assert export.json_schema() == PUBLISHED, "run make schema"
+    # Older releases of msgspec leave docstrings indented.
+    assert json.loads(json.dumps(export.json_schema()).replace("\\n    ", "\\n")) == PUBLISHED, (
+        "run make schema"
+    )
     Draft202012Validator.check_schema(PUBLISHED)
     wrong = subjects.run().to_dict()
     wrong["summary"]["ttft"]["p50"] = "fast"

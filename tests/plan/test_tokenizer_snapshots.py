@@ -31,7 +31,7 @@ def publish(from_hub, tmp_path, monkeypatch):
     repository = tmp_path / "hub" / "models--some--model"
 
     def publish(template, commit="a" * 40):
-        judge.save_pretrained(folder := repository / "snapshots" / commit)
+        judge.save_pretrained(folder := repository / "snapshots" / commit, save_raw_chat_template=True)
         (folder / "config.json").write_text('{"model_type": "llama"}')
         (folder / "chat_template.jinja").unlink()
         if template:
