@@ -14,8 +14,9 @@ test: .venv/.installed
 test-all: .venv-all/.installed servers
 	.venv-all/bin/pytest
 
+# Together's current client, which checks our stand-in, cannot be installed beside the lowest rich.
 test-lowest: .venv-lowest/.installed
-	.venv-lowest/bin/pytest $(QUICK)
+	.venv-lowest/bin/pytest $(QUICK) -k 'not (together and makers_client)'
 
 lint: .venv/.installed
 	.venv/bin/ruff check .

@@ -26,6 +26,9 @@ def publish(from_hub, tmp_path, monkeypatch):
     judge = from_hub(SMOL)[1]
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    # transformers 4 keeps copies of both.
+    monkeypatch.setattr("transformers.utils.hub._is_offline_mode", True, raising=False)
+    monkeypatch.setattr("transformers.utils.hub.TRANSFORMERS_CACHE", str(tmp_path / "hub"), raising=False)
     monkeypatch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", str(tmp_path / "assets"))
     monkeypatch.setattr("huggingface_hub.list_repo_files", lambda *args, **options: ["chat_template.jinja"])
     repository = tmp_path / "hub" / "models--some--model"

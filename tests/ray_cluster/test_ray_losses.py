@@ -43,7 +43,7 @@ def test_a_loss_costs_only_what_had_not_been_reported(cluster, tmp_path, harm, c
             import ray
 
             ray.init(ADDRESS)
-        load = lp.Rate(RATE, "constant")
+        load = lp.Rate(RATE, arrivals="constant")
         lp.run(Steady(ttft=0.5), Numbered(), load, requests=REQUESTS, workers=2, executor="ray", out=out)
 
     cluster.other.damaged = harm is not kill_actor
