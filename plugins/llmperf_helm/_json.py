@@ -23,7 +23,15 @@ def read_json(path: str | PathLike[str], shape: type[T]) -> T:
 
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    for key, value in pairs:
+    for key, written in pairs:
+        value = _whole(written)
         if found.setdefault(key, value) != value and value == value:  # NaN differs from itself
             raise ValueError(f"the key {key!r} has two values")
     return found
+
+
+def _whole(value: Any) -> Any:
+    """JSON can spell half of a character, which no file of ours can hold."""
+    if isinstance(value, str) and not value.isascii():
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return list(map(_whole, value)) if isinstance(value, list) else value

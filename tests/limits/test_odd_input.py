@@ -111,6 +111,15 @@ def test_an_absurd_time_in_a_body_is_left_out(name, options, body):
     assert (record.error, record.server_prefill_time) == (None, None)
 
 
+def test_half_a_character_in_a_helm_folder(tmp_path):
+    spec = {"name": "a\ud800", "adapter_spec": {"stop_sequences": ["\udc00"]}}
+    state = {"instance": {"id": "i"}, "request": {"prompt": "🙂\ud83d", "max_tokens": 4}}
+    (tmp_path / "run_spec.json").write_text(json.dumps(spec))
+    (tmp_path / "scenario_state.json").write_text(json.dumps({"request_states": [state]}))
+    plain = lp.load_result(tmp_path).to_dict(records=True)
+    assert (plain["settings"]["workload"]["name"], plain["records"][0]["prompt"]) == ("a\ufffd", "🙂\ufffd")
+
+
 def test_half_a_character_in_helms_parameters(tmp_path):
     (tmp_path / "a").write_text('{"m": {"\\ud800": 1}}')
     with pytest.raises(lp.ConfigError, match="parameter format"):
