@@ -227,6 +227,8 @@ def load_sweep(folder: str | PathLike[str]) -> Sweep:
     for plain in stored["cells"]:
         try:
             place = structure(plain, _Place)
+            if not 0 <= place.index < len(stored["cells"]):
+                raise ValueError("a cell's index is outside the plan")
             if bool(place.concurrency) == bool(place.rate):
                 raise ValueError("a cell has either a concurrency or a rate")
         except ValueError as error:

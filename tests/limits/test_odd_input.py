@@ -1,6 +1,7 @@
 """The kinds of input that tests/fuzz found, and input that is just inside a limit."""
 
 import json
+from pathlib import Path
 
 import pytest
 from command_line import llmperf
@@ -109,6 +110,15 @@ def test_an_absurd_time_in_a_body_is_left_out(name, options, body):
         request = lp.Request("a", output_tokens=1)
         (record,) = lp.run(backend, Listed(request), lp.Concurrency(1)).records
     assert (record.error, record.server_prefill_time) == (None, None)
+
+
+@pytest.mark.parametrize("index", [-1, 4, 10**300])
+def test_a_cell_outside_its_plan(tmp_path, index):
+    plan = json.loads((Path(__file__).parents[1] / "results/version1/sweep/sweep.json").read_bytes())
+    plan["cells"][0]["index"] = index
+    (tmp_path / "sweep.json").write_text(json.dumps(plan))
+    with pytest.raises(lp.LLMPerfError, match="index is outside the plan"):
+        lp.load_sweep(tmp_path)
 
 
 def test_half_a_character_in_a_helm_folder(tmp_path):
