@@ -1,8 +1,8 @@
 """Sends requests, and decides when sending stops.
 
 Streams are tasks that send one request after another. In a closed loop each makes its own next job. Under a
-timetable, jobs are queued as they fall due, and a stream is woken or started for each while the limit allows. A
-stream sees a conversation through all its turns.
+timetable, jobs are queued as they fall due, and a stream is woken or started for each while the limit
+allows. A stream sees a conversation through all its turns.
 """
 
 import math
