@@ -77,12 +77,17 @@ def _triples(cells: Iterable[Cell] | Iterable[tuple[int, int, float]]) -> Iterat
             raise ConfigError(
                 "this sweep has several targets or loads; pick one, as in sweep.select(target=...)"
             )
-        for record in cell.result.records if cell.result else ():
-            # A tokenizer's count of generated text can be off, so there the finish reason decides.
-            trusted = record.output_counted_by != "server" and record.finish_reason == "length"
-            whole = trusted or record.output_tokens == cell.output_tokens
-            if whole and record.status == "ok" and record.latency:
-                yield cell.prompt_tokens, cell.output_tokens, record.latency
+        for seconds in full_length_latencies(cell):
+            yield cell.prompt_tokens, cell.output_tokens, seconds
+
+
+def full_length_latencies(cell: Cell) -> list[float]:
+    if cell.result is None:
+        return []
+    ok = cell.result.records._columns.ok
+    # A tokenizer's count of generated text can be off, so there the finish reason decides.
+    trusted = ~ok.has("output_counted_by", "server") & ok.has("finish_reason", "length")
+    return list(ok[(trusted | (ok.output_tokens == cell.output_tokens)) & (ok.latency > 0)].latency.tolist())
 
 
 def _checked(triple: object) -> tuple[int, int, float]:

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from llmperf_sdk._errors import ConfigError
-from llmperf_sdk._results.columns import Values
 from llmperf_sdk._results.table import milliseconds
 from llmperf_sdk._studies.cells import Cell
-from llmperf_sdk._studies.fit import fit_runtime
+from llmperf_sdk._studies.fit import fit_runtime, full_length_latencies
 from llmperf_sdk.report._plot import Plot, axis, color, literal, plot, trace
 
 
@@ -17,7 +16,7 @@ def grid(name: str, cells: Sequence[Cell]) -> Plot | None:
     """The cells are of one target and one load."""
     latencies = defaultdict(list)
     for cell in cells:
-        latencies[cell.prompt_tokens, cell.output_tokens].append(_full_length(cell))
+        latencies[cell.prompt_tokens, cell.output_tokens].append(full_length_latencies(cell))
     pooled = {size: np.concatenate(parts) for size, parts in sorted(latencies.items())}
     means = {size: float(values.mean()) for size, values in pooled.items() if len(values)}
     if len(means) < 2:
@@ -50,12 +49,3 @@ def grid(name: str, cells: Sequence[Cell]) -> Plot | None:
         yaxis=axis("latency (ms)"),
         showlegend=True,
     )
-
-
-def _full_length(cell: Cell) -> Values:
-    """The replies that ``fit_runtime`` takes, without building their records."""
-    if cell.result is None:
-        return np.empty(0)
-    ok = cell.result.records._columns.ok
-    trusted = ~ok.has("output_counted_by", "server") & ok.has("finish_reason", "length")
-    return ok[(trusted | (ok.output_tokens == cell.output_tokens)) & (ok.latency > 0)].latency
