@@ -7,13 +7,14 @@ All of it works on logarithms, where a ratio is a difference.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from statistics import fmean, stdev
 
 import numpy as np
 from attrs import frozen
 
 from llmperf_sdk._results.columns import Values
+from llmperf_sdk._results.distribution import interpolate
 
 BLOCKS = 5
 FEWEST_REQUESTS = 2 * BLOCKS
@@ -52,12 +53,7 @@ def of_mean(values: Values) -> Estimate:
 
 def of_percentile(values: Values, ordered: Values, quantile: float) -> Estimate:
     """Woodruff's way: the error of the share of values below it, read back through the sorted values."""
-
-    def at(share: float) -> float:
-        rank = share * (len(ordered) - 1)
-        low, high = float(ordered[math.floor(rank)]), float(ordered[math.ceil(rank)])
-        return low + (high - low) * (rank % 1)
-
+    at = partial(interpolate, ordered)
     value = at(quantile)
     shares = [np.count_nonzero(block <= value) / len(block) for block in np.array_split(values, BLOCKS)]
     error = max(stdev(shares) / math.sqrt(BLOCKS), math.sqrt(quantile * (1 - quantile) / len(values)))

@@ -69,10 +69,10 @@ def of_ordered(ordered: Values, with_cut_off: Values) -> Distribution:
 
 def _statistics(ordered: Values) -> dict[str, float]:
     extremes = {"mean": float(ordered.mean(dtype=float)), "min": float(ordered[0]), "max": float(ordered[-1])}
-    return extremes | {name: _interpolate(ordered, quantile) for name, quantile in PERCENTILES.items()}
+    return extremes | {name: interpolate(ordered, quantile) for name, quantile in PERCENTILES.items()}
 
 
-def _interpolate(ordered: Values, quantile: float) -> float:
+def interpolate(ordered: Values, quantile: float) -> float:
     """numpy's own gives NaN beside an infinite value."""
     rank = quantile * (len(ordered) - 1)
     low, high = float(ordered[math.floor(rank)]), float(ordered[math.ceil(rank)])

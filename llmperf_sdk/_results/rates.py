@@ -24,8 +24,7 @@ def rates(parts: Sequence[Columns], window: Window, objectives: Sequence[Objecti
     completed = [part[window.holds(part.ended_at)] for part in ok]
     prefilled = [part[window.holds(part.sent_at + either(part.first_chunk_at, 0))] for part in ok]
     output = tokens_by_second(ok, window)
-    placed = not any(((part.chunks == 0) & known(part.ttft)).any() for part in ok)
-    whole_seconds = output[: int(window.length + ROUNDING) * placed]
+    whole_seconds = output[: int(window.length + ROUNDING) * placed_in_time(ok)]
     return {
         "window": window.length,
         "window_start": window.start,
@@ -39,6 +38,11 @@ def rates(parts: Sequence[Columns], window: Window, objectives: Sequence[Objecti
         "failed_output_tokens_per_second": rate(tokens_by_second(wasted, window).sum()),
         "concurrency": rate(sum(window.overlap(part.sent_at, part.ended_at) for part in spans)),
     }
+
+
+def placed_in_time(ok: Sequence[Columns]) -> bool:
+    """A streamed reply whose chunks were not kept does not say when its tokens came."""
+    return not any(((part.chunks == 0) & known(part.ttft)).any() for part in ok)
 
 
 def tokens_by_second(parts: Sequence[Columns], window: Window, step: float = 1.0) -> Values:

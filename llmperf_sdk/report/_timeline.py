@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from llmperf_sdk._results.columns import Columns, Values, either, known
-from llmperf_sdk._results.rates import tokens_by_second
+from llmperf_sdk._results.rates import placed_in_time, tokens_by_second
 from llmperf_sdk._results.result import Result
 from llmperf_sdk._results.window import Window, measured
 from llmperf_sdk.report._plot import BAD, QUIET, Plot, Trace, axis, color, domains, plot, suffix, trace
@@ -86,8 +86,7 @@ def _times(ok: Columns) -> Iterator[Trace]:
 
 
 def _throughput(ok: Sequence[Columns], whole: Window, edges: Values) -> Iterator[Trace]:
-    # A streamed reply whose chunks were not kept cannot be placed in time.
-    if any(ok) and not any(((part.chunks == 0) & known(part.ttft)).any() for part in ok):
+    if any(ok) and placed_in_time(ok):
         step = whole.length / (len(edges) - 1)
         tokens = tokens_by_second(ok, whole, step * (1 + 1e-9))
         if known(tokens).all():
