@@ -36,8 +36,7 @@ class Dispatcher:
         self._backend = backend
         self._feeder = feeder
         self._options = options
-        self._first, self._step = (0, 1) if options.worker is None else (options.worker, options.workers)
-        self.own_limit = options.limit and options.own(options.limit)
+        self._first, self._step = options.stride
         self._refusals = Refusals()
         self._stage_starts = [*accumulate((s.seconds for s in options.stages[:-1]), initial=0.0)]
         self._pacing = anyio.CancelScope()
@@ -85,10 +84,8 @@ class Dispatcher:
         self._add_streams(streams)
 
     def follow_timetable(self, max_concurrency: int | None) -> None:
-        self._closed_loop, self._limit = (
-            False,
-            self._options.own(max_concurrency) if max_concurrency else math.inf,
-        )
+        self._closed_loop = False
+        self._limit = self._options.own(max_concurrency) if max_concurrency else math.inf
         self._add_streams(len(self._waiting))
 
     def measure_from(self, moment: float) -> float:
@@ -210,7 +207,7 @@ class Dispatcher:
 
     @property
     def _all_issued(self) -> bool:
-        return self.issued == self.own_limit
+        return self.issued == self._options.own_limit
 
     def _is_over(self, moment: float) -> bool:
         if self._all_issued or self.gave_up:

@@ -115,10 +115,10 @@ class Feeder:
 
     def _own_requests(self) -> Iterable[Request]:
         options = self._options
-        first, step = (0, 1) if options.worker is None else (options.worker, options.workers)
+        first, step = options.stride
         if self._replaying:
             return islice(starmap(self._timed, enumerate(self._requests(0, 1))), first, options.limit, step)
-        return islice(self._requests(first, step), options.limit and options.own(options.limit))
+        return islice(self._requests(first, step), options.own_limit)
 
     def _timed(self, number: int, request: Request) -> Request:
         if (at := getattr(request, "at", None)) is None:

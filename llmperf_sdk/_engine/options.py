@@ -45,6 +45,15 @@ class Options:
     worker: int | None = None
     """Which of the workers this process is. It takes every ``workers``-th request, stream and due time."""
 
+    @property
+    def stride(self) -> tuple[int, int]:
+        """The number of this process's first request, and the step to its next."""
+        return (0, 1) if self.worker is None else (self.worker, self.workers)
+
+    @cached_property
+    def own_limit(self) -> int | None:
+        return self.limit and self.own(self.limit)
+
     def own(self, total: int) -> int:
         """This process's part of so many requests or streams."""
         return total if self.worker is None else len(range(self.worker, total, self.workers))

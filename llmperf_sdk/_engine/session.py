@@ -160,7 +160,7 @@ class Session:
 
     def _note_early_stop(self, feeder: Feeder, dispatcher: Dispatcher) -> None:
         options = self._options
-        if dispatcher.reached_deadline or dispatcher.outcomes.total() == dispatcher.own_limit:
+        if dispatcher.reached_deadline or dispatcher.outcomes.total() == options.own_limit:
             return
         only_warmup = dispatcher.outcomes.total() == dispatcher.outcomes["warmup"]
         if feeder.error or dispatcher.gave_up:

@@ -201,7 +201,7 @@ class Transcriber:
         return _unless_it_raises(lambda: sum(len(encode(text)) for text in texts if text))
 
     def _clean(self, text: str) -> str:
-        return self._mask(text if text.isascii() else well_formed(text))
+        return self._mask(well_formed(text))
 
 
 def _too_large(row: Any) -> Any:

@@ -1,7 +1,7 @@
 """Holds a run's records as the JSON that the file has, so that a long run needs little memory."""
 
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, islice
 from typing import Annotated, Any, overload
@@ -51,10 +51,6 @@ class BadRecord(LLMPerfError):
     def __init__(self, number: int, cause: object) -> None:
         super().__init__(f"record {number} is not valid: {cause}")
         self.number, self.cause = number, cause
-
-
-def encode_fields(fields: Mapping[str, Any]) -> bytes:
-    return encode_row(Row(**fields))
 
 
 def _encode_record(record: RequestRecord) -> bytes:

@@ -8,7 +8,7 @@ from llmperf_sdk._engine.options import Options
 from llmperf_sdk._engine.workers.remote import Remote
 from llmperf_sdk._plan.loads import Replay
 from llmperf_sdk._plan.schedule import OpenStage, timetable
-from llmperf_sdk._results.records import encode_fields
+from llmperf_sdk._results.records import Row, encode_row
 
 
 def lost_requests(
@@ -27,15 +27,15 @@ def lost_requests(
         if not begun and (due is False or (size is not None and number >= size)):
             return
         if not (begun and remote.reported[own]):
-            fields = {
-                "index": number if number < options.warmup else number - options.warmup,
-                "status": "cancelled" if begun else "dropped",
-                "error": str(remote.fault),
-                "error_kind": "worker",
-                "worker": remote.number,
-                "due_at": None if due is False else due,
-            }
-            yield Finished(number, encode_fields(fields), None)
+            row = Row(
+                index=number if number < options.warmup else number - options.warmup,
+                status="cancelled" if begun else "dropped",
+                error=str(remote.fault),
+                error_kind="worker",
+                worker=remote.number,
+                due_at=None if due is False else due,
+            )
+            yield Finished(number, encode_row(row), None)
         own += 1
 
 
