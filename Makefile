@@ -3,7 +3,7 @@ QUICK := -m 'not heavy' -n 2 --dist loadgroup
 PACKAGE_llama.cpp := llama.cpp=9222=cpu*
 PACKAGE_ollama := ollama=0.24.0=cpu*
 
-.PHONY: demo fuzz test test-all test-lowest lint schema servers
+.PHONY: demo fuzz test test-all test-lowest lint docs surface servers
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/llmperf demo
@@ -11,7 +11,7 @@ demo: .venv-demo/.installed
 test: .venv/.installed
 	.venv/bin/pytest $(QUICK)
 
-test-all: .venv-all/.installed servers
+test-all: .venv-all/.installed servers .cache/vllm/.installed
 	.venv-all/bin/pytest
 
 # Together's current client, which checks our stand-in, cannot be installed beside the lowest rich.
@@ -31,11 +31,14 @@ fuzz: .venv-fuzz/.installed
 
 .venv-fuzz/.installed: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet -e . atheris
+	$(@D)/bin/pip install --quiet -e . atheris pytest trio
 	touch $@
 
-schema: .venv/.installed
-	.venv/bin/python -c 'from llmperf_sdk.export._schema import published; print(published())' > docs/schema.json
+docs: .venv/.installed
+	.venv/bin/python docs/generate.py
+
+surface: .venv/.installed
+	.venv/bin/python tests/product/surface.py > .venv/surface.txt && mv .venv/surface.txt tests/product/surface.txt
 
 servers: .cache/llama.cpp/.installed .cache/ollama/.installed
 
@@ -46,7 +49,7 @@ servers: .cache/llama.cpp/.installed .cache/ollama/.installed
 
 # The heavy tests have an environment of their own, so that the usual one shows that torch is not needed.
 .venv/.installed: EXTRAS = -e '.[dev]'
-.venv-all/.installed: EXTRAS = -e '.[dev,ray,transformers]' torch==2.13.0
+.venv-all/.installed: EXTRAS = -e '.[dev,ray,transformers]' torch==2.13.0 mistral-common uv
 .venv-lowest/.installed: EXTRAS = -e '.[dev]' $(shell sed -n '/^dependencies/,/^report/p' pyproject.toml \
 	| grep -oE '[a-z0-9-]+(\[[a-z0-9]+\])?>=[0-9.]+' | grep -v '^ray' | sed 's/\[.*\]//; s/>=/==/')
 .venv/.installed .venv-all/.installed .venv-lowest/.installed: pyproject.toml Makefile
@@ -54,6 +57,12 @@ servers: .cache/llama.cpp/.installed .cache/ollama/.installed
 	$(@D)/bin/pip install --quiet $(EXTRAS) aiohttp pydantic requests
 	@# TGI's client pins a huggingface-hub too old for transformers, so its needs are named above.
 	$(@D)/bin/pip install --quiet --no-deps text-generation==0.7.0
+	touch $@
+
+# vLLM's front end is one program inside its wheel, and runs with no engine and no GPU.
+.cache/vllm/.installed: | .venv-all/.installed
+	.venv-all/bin/pip download --quiet --no-deps --only-binary :all: --dest $(@D) vllm==0.35.0
+	unzip -qoj $(@D)/vllm-*.whl vllm/vllm-rs -d $(@D)/bin && chmod +x $(@D)/bin/vllm-rs && rm $(@D)/vllm-*.whl
 	touch $@
 
 .cache/%/.installed: Makefile

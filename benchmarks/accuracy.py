@@ -1,6 +1,7 @@
 """The SDK's own error: each request's reported times against the metronome's log. Linux only.
 
 python benchmarks/accuracy.py [--streams 256] [--transport httpx] [--https] [--workers 2] [--blocked-host]
+[--watched]
 """
 
 import argparse
@@ -43,21 +44,34 @@ async def in_a_busy_host(*arguments, **options) -> lp.Result:
         blocking.cancel()
 
 
+def watched(*arguments, **options) -> lp.Result:
+    """With a callback for each record, and a snapshot's summary every second."""
+    records = []
+    job = lp.start(*arguments, on_record=records.append, **options)
+    while not job.done:
+        time.sleep(1)
+        job.snapshot().summary  # noqa: B018
+    if len(records) != len(job.result().records):
+        raise SystemExit("on_record missed some records")
+    return job.result()
+
+
 def measure(tokenizer: lp.Tokenizer, args: argparse.Namespace) -> dict[str, float]:
     requests = max(8 * args.streams, 1024)
     with metronome(https=args.https) as server, tempfile.TemporaryDirectory() as folder:
         access = {"url": server.url, "verify": server.verify, "transport": args.transport}
-        backend = lp.get_backend("openai", model="metronome", **access)
+        backend = lp.get_backend("openai", model="metronome", server=None, **access)
         plan = (
             backend,
             lp.Synthetic(tokenizer, prompt_tokens=128, output_tokens=64),
-            lp.Concurrency(args.streams),
+            lp.Concurrency(args.streams, ramp=0),
         )
         options = {"requests": requests, "workers": args.workers, "out": Path(folder, "run.jsonl")}
         cpu = cpu_seconds()
-        result = (
-            asyncio.run(in_a_busy_host(*plan, **options)) if args.blocked_host else lp.run(*plan, **options)
-        )
+        if args.blocked_host:
+            result = asyncio.run(in_a_busy_host(*plan, **options))
+        else:
+            result = (watched if args.watched else lp.run)(*plan, **options)
         cpu = cpu_seconds() - cpu
     if result.summary.succeeded != requests:
         raise SystemExit(f"some requests failed:\n{result}")
@@ -81,6 +95,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--https", action="store_true")
     parser.add_argument("--blocked-host", action="store_true", help="block the event loop 5 ms in every 10")
+    parser.add_argument("--watched", action="store_true", help="with on_record, and a snapshot each second")
     args = parser.parse_args()
     tokenizer = lp.get_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct")
     runs = [measure(tokenizer, args) for _ in range(args.repeats)]

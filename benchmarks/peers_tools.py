@@ -69,7 +69,8 @@ def load(folder: Path, name: str) -> dict:
 def llmperf(job: Job) -> str:
     return f"""run --url {job.url}/v1 --model {MODEL} --api chat --tokenizer {TOKENIZER}
         --prompt-tokens {PROMPT_TOKENS} --output-tokens {OUTPUT_TOKENS}
-        --concurrency {job.streams} --requests {job.requests} --out run.jsonl"""
+        --concurrency {job.streams} --requests {job.requests} --ramp 0 --warmup 0 --server none
+        --out run.jsonl"""
 
 
 def read_llmperf(folder: Path) -> Reported:

@@ -41,9 +41,9 @@ def main() -> None:
     workload = lp.Synthetic(tokenizer, prompt_tokens=128, output_tokens=64)
     began = time.perf_counter()
     with metronome(0, 0, faults=0.05, keep_truth=False) as server, tempfile.TemporaryDirectory() as folder:
-        backend = lp.get_backend("openai", url=server.url, model="metronome")
+        backend = lp.get_backend("openai", url=server.url, model="metronome", server=None)
         options = {"requests": requests, "timeout": 2, "out": Path(folder, "run.jsonl"), "progress": watch}
-        result = lp.run(backend, workload, lp.Concurrency(256), **options)
+        result = lp.run(backend, workload, lp.Concurrency(256, ramp=0), **options)
     print(result)
     expected = {
         kind: sum(n for fault, n in server.faults.items() if KINDS[fault] == kind) for kind in KINDS.values()

@@ -23,7 +23,7 @@ REPEATS = 3
 
 def run(tokenizer, url: str, load, output_tokens: int, **options) -> lp.Result:
     """The default configuration, with prompts being made and results being written."""
-    backend = lp.get_backend("openai", url=url, model="metronome")
+    backend = lp.get_backend("openai", url=url, model="metronome", server=None)
     workload = lp.Synthetic(tokenizer, prompt_tokens=128, output_tokens=output_tokens)
     with tempfile.TemporaryDirectory() as folder:
         return lp.run(backend, workload, load, out=Path(folder, "run.jsonl"), **options)
@@ -40,7 +40,7 @@ def tokens(tokenizer) -> dict[str, float]:
         began = time.process_time()
         read = bare_run(server.url, 256, 2048, 64)
         between = time.process_time()
-        result = run(tokenizer, server.url, lp.Concurrency(256), 64, requests=2048)
+        result = run(tokenizer, server.url, lp.Concurrency(256, ramp=0), 64, requests=2048)
         bare, ours = (
             (between - began) / read,
             (time.process_time() - between) / (64 * whole(result).succeeded),
@@ -51,7 +51,7 @@ def tokens(tokenizer) -> dict[str, float]:
 def requests(tokenizer) -> dict[str, float]:
     with metronome(0, 0, keep_truth=False) as server:
         began = time.perf_counter()
-        result = run(tokenizer, server.url, lp.Concurrency(64), 1, requests=100_000)
+        result = run(tokenizer, server.url, lp.Concurrency(64, ramp=0), 1, requests=100_000)
         seconds = time.perf_counter() - began
     return {
         "one-token requests a second, in the window": whole(result).requests_per_second,
@@ -63,9 +63,11 @@ def lag(tokenizer) -> dict[str, float]:
     figures = {}
     for output_tokens in (1, 8):
         with metronome(keep_truth=False) as server:
-            lags = whole(run(tokenizer, server.url, lp.Rate(2000), output_tokens, duration=5)).send_lag
+            summary = run(tokenizer, server.url, lp.Rate(2000), output_tokens, duration=5).summary
+        lags = summary.send_lag  # a lower bound, if any were dropped
         name = f"send lag at 2,000/s of {output_tokens} tokens"
         figures |= {f"{name}, p50, ms": lags.p50 * 1000, f"{name}, p99, ms": lags.p99 * 1000}
+        figures[f"{name}, not sent"] = summary.dropped
     return figures
 
 

@@ -1,10 +1,15 @@
 import subprocess
 import sys
 
+_ENTRIES = {"sdk": ["-m", "llmperf_sdk"], "helm": ["-c", "from llmperf_helm._cli import main; main()"]}
 
-def llmperf(*args, **options):
+
+def command(*args, app="sdk"):
+    return [sys.executable, *_ENTRIES[app], *map(str, args)]
+
+
+def llmperf(*args, app="sdk", **options):
     """Run the real command. Whatever it is given, it never shows a traceback."""
-    command = [sys.executable, "-m", "llmperf_sdk", *map(str, args)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=150, check=False, **options)
+    done = subprocess.run(command(*args, app=app), capture_output=True, text=True, timeout=150, **options)
     assert "Traceback" not in done.stderr, done.stderr
     return done

@@ -2,7 +2,6 @@
 
 from functools import partial
 from itertools import count, islice
-from unittest.mock import patch
 
 import anyio
 import pytest
@@ -18,14 +17,16 @@ def near(expected):
 
 
 def in_virtual_time(main):
-    # On a busy machine too, the prompts must be ready before virtual time starts to race.
-    with patch("llmperf_sdk._engine.feeder._HEAD_START", 60):
-        return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+    return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
 
 
 def virtual_run(backend, workload, load, **options):
     """Prompts are made in real time, so keep to the 4096 that are ready when the clock starts."""
     return in_virtual_time(partial(lp.arun, backend, workload, load, **options))
+
+
+def virtual_search(backend, workload, objectives, **options):
+    return in_virtual_time(partial(lp.afind_capacity, backend, workload, objectives, **options))
 
 
 def codes(result):
@@ -82,6 +83,26 @@ class Steady:
             reply.finish(self.reason, **self.usage)
         finally:
             self.open -= 1
+
+
+class Queue:
+    """``slots`` requests at once, each for ``seconds``."""
+
+    def __init__(self, slots, seconds):
+        self.slots, self.seconds, self.runs = slots, seconds, 0
+
+    async def __aenter__(self):
+        self.limiter = anyio.Semaphore(self.slots)
+        self.runs += 1
+
+    async def __aexit__(self, *error):
+        pass
+
+    async def generate(self, request, reply):
+        async with self.limiter:
+            await anyio.sleep(self.seconds)
+        reply.text("a")
+        reply.finish("length", output_tokens=1)
 
 
 def scripted(*steps, **attributes):

@@ -16,6 +16,7 @@ import llmperf_sdk as lp
 
 CLOSE, RESET, HOLD = "close", "reset", "hold open until the client leaves"
 HALF_CLOSE = "stop writing, and go on reading"
+HALF_CLOSE_THEN_CLOSE = "stop writing, and close without reading"
 DONE = b"data: [DONE]\n\n"
 LAST_CHUNK = b"0\r\n\r\n"
 
@@ -37,8 +38,12 @@ class Seen:
 class Server:
     """Request N gets script N, and the last script repeats. A script may be a function of the request."""
 
-    def __init__(self, *scripts, tls=None, host="127.0.0.1", clients=None):
-        """``tls`` is a ``trustme.CA``, and ``clients`` the one that must vouch for a client."""
+    def __init__(self, *scripts, tls=None, host="127.0.0.1", port=0, clients=None, lists_models=False):
+        """``tls`` is a ``trustme.CA``, and ``clients`` the one that must vouch for a client.
+
+        Unless ``lists_models`` is set, a look-up of the models gets a 404, and is not counted or scripted.
+        """
+        self._lists_models = lists_models
         self.requests: list[Seen] = []
         self.connections = 0
         self._scripts = scripts
@@ -50,7 +55,7 @@ class Server:
             clients.configure_trust(self._tls)
             self._tls.verify_mode = ssl.CERT_REQUIRED
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self._listener = socket.create_server((host, 0), family=family, backlog=512)
+        self._listener = socket.create_server((host, port), family=family, backlog=512)
         self._address = self._listener.getsockname()[:2]
         self.port = self._address[1]
         self.origin = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{self.port}"
@@ -98,6 +103,9 @@ class Server:
     def _serve(self, sock):
         with suppress(OSError), sock, sock.makefile("rb") as reader:
             while request := _read_request(reader):
+                if request.path.partition("?")[0].endswith("/models") and not self._lists_models:
+                    self.connections -= 1
+                    return sock.sendall(head(404, content_length=0, connection="close"))
                 with self._lock:
                     script = self._scripts[min(len(self.requests), len(self._scripts) - 1)]
                     self.requests.append(request)
@@ -118,7 +126,7 @@ class Server:
             else:
                 if step == RESET:
                     sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-                elif step == HALF_CLOSE:
+                elif step in (HALF_CLOSE, HALF_CLOSE_THEN_CLOSE):
                     socket.socket.shutdown(sock, socket.SHUT_WR)
                 if step in (HOLD, HALF_CLOSE):
                     sock.recv(1)

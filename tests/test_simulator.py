@@ -10,9 +10,12 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from llmperf_sdk._errors import ConfigError, LLMPerfError
+from llmperf_sdk._core.errors import ConfigError, LLMPerfError
+from llmperf_sdk._model.batching import Batcher
+from llmperf_sdk._model.costs import Limits, StepCosts
+from llmperf_sdk._model.prefix_cache import PrefixCache
 from llmperf_sdk.testing import SimulatedServer, SimulatedTokenizer
-from llmperf_sdk.testing._batching import Batcher, Job, PrefixCache
+from llmperf_sdk.testing._generations import Generations
 
 FREE = {"overhead": 0, "prefill_per_token": 0, "decode_per_token": 0}
 HELLO = [{"role": "user", "content": "Hello there"}]
@@ -59,19 +62,26 @@ def test_tokenizer_pieces():
     assert tokenizer.decode([255]) == "\ufffd"
 
 
-def token_times(requests, **options):
+def token_times(requests, **limits):
     """Play (arrival, prompt, output tokens) triples through the model, in virtual time."""
-    costs = {"overhead": 1, "prefill_per_token": 2, "decode_per_token": 10, "batch_slowdown": 0.5}
-    batcher = Batcher(**costs | {"max_batch": 8, "cache": PrefixCache(1000)} | options)
-    times = {}
-    for arrived, prompt, output_tokens in requests:
-        job = Job(prompt, output_tokens, arrived, lambda job: times[job].append(now))
-        times[job] = []
-        batcher.waiting.append(job)
+    batcher = Batcher(StepCosts(overhead=1, per_prefill_token=2, decode=((1, 10), (2, 15))), Limits(**limits))
+    generations, times = Generations(batcher, PrefixCache(1000), None), [[] for _ in requests]
+    for own, (arrived, prompt, output_tokens) in zip(times, requests, strict=True):
+        generations.submit("", prompt, output_tokens, arrived, "", lambda _, own=own: own.append(step.end))
     while batcher.running or batcher.waiting:
-        now = batcher.begin_step()
-        batcher.end_step()
-    return list(times.values())
+        generations.end_step(step := batcher.begin_step())
+    return times
+
+
+def test_a_prompt_is_cut_to_what_the_streams_leave_of_the_budget():
+    # The second prompt goes in three, three and one, each beside a token of the first.
+    assert token_times([(0, [1], 5), (1, range(7), 1)], step_tokens=4) == [[3, 19, 35, 47, 57], [47]]
+
+
+def test_a_full_cache_puts_the_newest_back_and_it_computes_again():
+    # After two tokens each they hold 8 of 9. The second then waits, and prefills its 4 tokens again.
+    times = token_times([(0, [1, 2], 4), (0, [3, 4], 4)], kv_tokens=9)
+    assert times == [[9, 24, 34, 44], [9, 24, 52, 62]]
 
 
 def test_lone_request_follows_the_formula():
@@ -90,20 +100,22 @@ def test_cached_tokens_cost_nothing():
     assert token_times([(0, range(40), 1), (100, range(40), 1)]) == [[81], [117]]
 
 
+def cached_tokens(capacity, *prompts):
+    batcher = Batcher(StepCosts(decode=((1, 1), (2, 1))), Limits())
+    generations = Generations(batcher, PrefixCache(capacity), None)
+    submitted = [generations.submit("", prompt, 1, 0, "", lambda _: None) for prompt in prompts]
+    generations.end_step(batcher.begin_step())
+    return [generation.job.cached_tokens for generation in submitted]
+
+
 def test_cache_matches_whole_blocks_from_the_start():
-    cache = PrefixCache(1000)
-    assert cache.admit(range(48)) == 0
-    assert cache.admit(range(48)) == 32
-    assert cache.admit([*range(31), *[0] * 30]) == 16
-    assert cache.admit(range(16, 49)) == 0
+    assert cached_tokens(1000, range(48), range(48), [*range(31), *[0] * 30], range(16, 49)) == [0, 32, 16, 0]
 
 
 def test_cache_evicts_the_oldest_tail_first():
-    cache = PrefixCache(64)
     old, new = range(33), range(100, 133)
-    assert [cache.admit(prompt) for prompt in (new, old, new, range(200, 217), old)] == [0, 0, 32, 0, 16]
-    off = PrefixCache(0)
-    assert off.admit(old) == off.admit(old) == 0
+    assert cached_tokens(64, new, old, new, range(200, 217), old) == [0, 0, 32, 0, 16]
+    assert cached_tokens(0, old, old) == [0, 0]
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -172,7 +184,7 @@ def test_side_routes(client):
         ("/v1/completions", '{"prompt": "a", "max_tokens": 262144}', 400, "maximum context length"),
         ("/v1/completions", '{"prompt": "a", "model": "other"}', 404, "`other` does not exist"),
         ("/v1/chat/completions", '{"prompt": "a"}', 400, "`messages` is required"),
-        ("/v1/embeddings", "{}", 404, "no such route"),
+        ("/v1/moderations", "{}", 404, "no such route"),
     ],
 )
 def test_errors(client, path, body, status, message):

@@ -8,7 +8,7 @@ from random import Random
 from types import SimpleNamespace
 
 import llmperf_sdk as lp
-from llmperf_sdk._plan import prose
+from llmperf_sdk._prompts import prose
 from llmperf_sdk.testing._cases import PASSAGES
 
 KINDS = ("byte-bpe", "sentencepiece", "sentencepiece-chat", "unigram", "wordpiece", "tiktoken")

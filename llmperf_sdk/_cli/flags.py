@@ -4,13 +4,14 @@ import functools
 import inspect
 import json
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import attrs
 import typer
 
-from llmperf_sdk._errors import ConfigError
+from llmperf_sdk._core.errors import MAX_VALUE_DEPTH, ConfigError, check_depth
 
 
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -35,12 +36,12 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def panel(title: str) -> Callable[..., Any]:
-    """Makes options that the help shows under one title."""
+    """Return a function that makes options, which the help groups under this title."""
     return lambda text, *names, **more: typer.Option(*names, help=text, rich_help_panel=title, **more)
 
 
 def given(**options: Any) -> dict[str, Any]:
-    """Only what the user set, so that a plugin is not handed options that it lacks."""
+    """Return only the options that the user set, so that a plugin is not handed options that it lacks."""
     return {name: value for name, value in options.items() if value is not None}
 
 
@@ -51,12 +52,12 @@ def pairs(flag: str, items: list[str] | None, separator: str) -> dict[str, str]:
 
 
 def plugin_options(flag: str, items: list[str] | None) -> dict[str, Any]:
-    """A value is JSON if it reads as JSON, and else text."""
+    """Parse NAME=VALUE items. A value is decoded if it is valid JSON, and otherwise kept as text."""
 
     def value_of(text: str) -> Any:
         try:
-            return json.loads(text.lower() if text in ("True", "False") else text)
-        except ValueError:
+            return _decoded(flag, text.lower() if text in ("True", "False") else text)
+        except json.JSONDecodeError:
             return text
 
     return {name.replace("-", "_"): value_of(text) for name, text in pairs(flag, items, "=").items()}
@@ -64,11 +65,26 @@ def plugin_options(flag: str, items: list[str] | None) -> dict[str, Any]:
 
 def json_object(flag: str, text: str | None) -> dict[str, Any] | None:
     try:
-        value = None if text is None else json.loads(text)
-    except ValueError as error:
+        value = None if text is None else _decoded(flag, text)
+    except json.JSONDecodeError as error:
         raise ConfigError(f"{flag} is not valid JSON: {error}") from None
     if not isinstance(value, dict | None):
         raise ConfigError(f'{flag} must be a JSON object, like {{"min_p": 0.1}}')
+    return value
+
+
+def _decoded(flag: str, text: str) -> Any:
+    """Decode JSON within the limits. Text that is not JSON raises JSONDecodeError."""
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError:
+        raise
+    except RecursionError:
+        raise ConfigError(f"{flag} is nested too deeply; the limit is {MAX_VALUE_DEPTH} levels") from None
+    except ValueError:
+        digits = sys.get_int_max_str_digits()
+        raise ConfigError(f"{flag} has a number over the limit of {digits:,} digits") from None
+    check_depth(flag, value)
     return value
 
 
@@ -80,12 +96,6 @@ def numbers(flag: str, text: str) -> list[int | float]:
         return [int(word) if word.isdigit() else float(word) for word in words]
     except ValueError:
         raise ConfigError(f"{flag} takes numbers with commas between them, such as 16,1024") from None
-
-
-def with_executor(options: dict[str, Any]) -> dict[str, Any]:
-    """--ray is short for an executor."""
-    address = options.pop("ray", None)
-    return options | given(executor=address and f"ray:{address}")
 
 
 def prices_from(items: list[str] | None) -> dict[str, Any] | None:

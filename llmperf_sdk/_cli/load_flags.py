@@ -1,15 +1,16 @@
 """The flags that shape the load."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
 from attrs import frozen
 
-from llmperf_sdk._cli.flags import given, panel, with_executor
-from llmperf_sdk._errors import ConfigError
-from llmperf_sdk._plan.loads import Concurrency, Load, Part, Ramp, Rate, Replay, Stages
-from llmperf_sdk._protocols import Workload
+from llmperf_sdk._cli.flags import given, panel
+from llmperf_sdk._core.errors import ConfigError
+from llmperf_sdk._core.loads import Concurrency, Load, Part, Ramp, Rate, Replay, Stages
+from llmperf_sdk._core.protocols import Workload
+from llmperf_sdk._studies.defaults import requests_needed
 
 flag = panel("Load")
 DEFAULT_REQUESTS = 100
@@ -20,41 +21,57 @@ _GOES_WITH = {"concurrency": ("ramp",), "rate": _TIMED, "stage": _TIMED, "speed"
 
 @frozen
 class LoadFlags:
-    concurrency: Annotated[int | None, flag("Requests to keep in flight.", show_default="1")] = None
-    ramp: Annotated[float | None, flag("Spread the first sends over this many seconds.")] = None
-    rate: Annotated[float | None, flag("Requests a second, in place of --concurrency.")] = None
-    arrivals: Annotated[str | None, flag("poisson, constant or gamma.", show_default="poisson")] = None
-    cv: Annotated[float | None, flag("For gamma: 1 is Poisson, and more is burstier.")] = None
-    max_concurrency: Annotated[int | None, flag("With a timetable: at this many, requests wait.")] = None
+    concurrency: Annotated[
+        int | None, flag("Requests to keep in flight (a closed loop).", show_default="1")
+    ] = None
+    ramp: Annotated[
+        float | None,
+        flag(
+            "With --concurrency, spread the first requests over this many seconds. 0 sends them at once.",
+            show_default="about one request's time",
+        ),
+    ] = None
+    rate: Annotated[float | None, flag("Requests per second (an open loop), instead of --concurrency.")] = (
+        None
+    )
+    arrivals: Annotated[
+        str | None,
+        flag("How requests are spaced at a given rate: poisson, constant or gamma.", show_default="poisson"),
+    ] = None
+    cv: Annotated[
+        float | None,
+        flag("The coefficient of variation of gamma arrivals: 1 is Poisson, and more is burstier."),
+    ] = None
+    max_concurrency: Annotated[
+        int | None, flag("The most requests in flight at a given rate or in a replay. Further requests wait.")
+    ] = None
     stage: Annotated[
         list[str] | None,
-        flag("rate=2:60 or concurrency=8:60 for 60 s, or a ramp, rate=2..10:60. Repeatable."),
+        flag(
+            "A stage of the load, with its length in seconds: rate=2:60, concurrency=8:60, or a ramp "
+            "such as rate=2..10:60. Repeatable."
+        ),
     ] = None
-    speed: Annotated[float | None, flag("Send requests at their own times, this many times as fast.")] = None
-    requests: Annotated[int | None, flag("Stop after this many.", show_default="100")] = None
+    speed: Annotated[
+        float | None, flag("Replay requests at their recorded times, this many times as fast.")
+    ] = None
+    requests: Annotated[
+        int | None,
+        flag(
+            "Stop after this many requests.", show_default="100, or more as the load and the objectives need"
+        ),
+    ] = None
     duration: Annotated[float | None, flag("Stop sending after this many seconds.")] = None
-    warmup: Annotated[int, flag("Unmeasured requests to send first.")] = 0
-    timeout: Annotated[float, flag("Seconds for one request.")] = 600
-    retries: Annotated[int, flag("Send again after a rate limit, a 5xx or a broken connection.")] = 0
-    workers: Annotated[int, flag("Split the load over this many processes.")] = 1
-    ray: Annotated[str | None, flag("Run them on the Ray cluster at this address, or auto.")] = None
 
-    def limits(self, workload: Workload) -> dict[str, Any]:
-        """The options of a run."""
-        ends = self.duration is not None or self.stage or getattr(workload, "finite", False)
-        requests = DEFAULT_REQUESTS if self.requests is None and not ends else self.requests
-        return {
-            "requests": requests,
-            "duration": self.duration,
-            "warmup": self.warmup,
-            "timeout": self.timeout,
-            "retries": self.retries,
-            "workers": self.workers,
-            **with_executor(given(ray=self.ray)),
-        }
+    def limits(self, workload: Workload, load: Load, objectives: Iterable[str]) -> dict[str, Any]:
+        """Return the options that say when a run stops."""
+        ends = self.duration is not None or isinstance(load, Stages) or getattr(workload, "finite", False)
+        if self.requests is None and not ends:
+            return {"requests": max(DEFAULT_REQUESTS, requests_needed(load, objectives))}
+        return {"requests": self.requests, "duration": self.duration}
 
     def build(self, *, replay: bool = False) -> Load:
-        """``replay`` says what to do when no flag names a load."""
+        """Return the load. If no flag names one, it is a replay if ``replay`` is set, and else one stream."""
         named = given(
             concurrency=self.concurrency, rate=self.rate, stage=self.stage or None, speed=self.speed
         )

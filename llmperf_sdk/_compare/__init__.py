@@ -1,1 +1,1 @@
-"""Compares runs: which differences are real, and what makes two runs unlike."""
+"""Compares runs: which differences are real, and whether the runs are comparable."""

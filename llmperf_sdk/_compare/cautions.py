@@ -1,15 +1,19 @@
-"""What makes two sides unlike, apart from the thing under test."""
+"""Finds the ways in which two sides of a comparison differ, apart from the thing under test."""
 
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from llmperf_sdk._compare.metrics import LENGTHS, Side
-from llmperf_sdk._protocols import Finding
-from llmperf_sdk._results.result import Result
+from llmperf_sdk._compare.metrics import LENGTHS, Side, goodput_limits
+from llmperf_sdk._core.protocols import Finding
+from llmperf_sdk._core.results.privacy import without_prompts
+from llmperf_sdk._result import Result, data_of
 
 _LENGTH_TOLERANCE = 0.05
-_SURE = 2  # standard errors
+_ERROR_RATE_TOLERANCE = 0.01
+# Models count one prompt differently, so only a larger shortfall shows that it was cut.
+_LESS_WORK = {"output": 0.03, "prompt": 0.2}
+_SIGNIFICANT_STANDARD_ERRORS = 2
 
 
 def cautions(baseline: Side, candidate: Side) -> tuple[Finding, ...]:
@@ -25,9 +29,10 @@ def cautions(baseline: Side, candidate: Side) -> tuple[Finding, ...]:
     return (
         *unlike.values(),
         *_errors(baseline, candidate),
+        *_less_work(baseline, candidate),
         *lengths,
         *own.values(),
-        *_lone(baseline, candidate),
+        *_single_runs(baseline, candidate),
     )
 
 
@@ -39,6 +44,17 @@ def _changes(before: Mapping[str, Any], after: Mapping[str, Any], *, all_keys: b
     return "; ".join(f"{key} {before.get(key)!s:.60} against {after.get(key)!s:.60}" for key in changed)
 
 
+def _by_content(old: Any, new: Any) -> tuple[Any, Any]:
+    """Return two workloads' settings, with a dataset known by its content if both have that, else by path."""
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return old, new
+    left_out = "source" if "content" in old and "content" in new else "content"
+    pairs = {key: _by_content(old.get(key), new.get(key)) for key in old | new if key != left_out}
+    return {key: pairs[key][0] for key in pairs if key in old}, {
+        key: pairs[key][1] for key in pairs if key in new
+    }
+
+
 def _settings(first: Result, other: Result) -> Iterator[Finding]:
     old, new = first.settings, other.settings
     ours = not (old.tool or new.tool)  # another tool's file may just not say
@@ -48,32 +64,35 @@ def _settings(first: Result, other: Result) -> Iterator[Finding]:
 
     def load(shape: Mapping[str, Any]) -> dict[str, Any]:
         kind = next((key for key in ("concurrency", "rate", "stages", "speed") if key in shape), None)
-        return {key: value for key, value in shape.items() if key not in ("ramp", "name")} | (
-            {"kind": kind} if kind else {}
-        )
+        compared = {key: value for key, value in shape.items() if key not in ("ramp", "name")}
+        return compared | {"kind": kind} if kind else compared
 
+    tools = f"{old.tool or 'llmperf_sdk'} against {new.tool or 'llmperf_sdk'}"
     for what, changes in (
-        ("workload", _changes(old.workload, new.workload, all_keys=ours)),
+        (
+            "workload",
+            _changes(
+                *_by_content(without_prompts(old.workload), without_prompts(new.workload)), all_keys=ours
+            ),
+        ),
         ("load", _changes(load(old.load), load(new.load), all_keys=ours)),
         ("transport", _changes(transport(old.backend), transport(new.backend), all_keys=False)),
-        (
-            "tool",
-            ""
-            if old.tool == new.tool
-            else f"{old.tool or 'llmperf_sdk'} against {new.tool or 'llmperf_sdk'}",
-        ),
+        ("tool", "" if old.tool == new.tool else tools),
     ):
         if changes:
             remedy = f"Use one {what} for all runs, unless that is what you are testing."
             yield Finding(f"{what}_differs", f"The runs differ in their {what}: {changes}.", remedy)
-    if old.objectives != new.objectives:
+    if (data_of(first).ending.part_of is None) != (data_of(other).ending.part_of is None):
+        message = "One run is whole and another is filtered, so its rates are only a part of its run's."
+        yield Finding("load_differs", message, "Filter all runs, or none.")
+    if goodput_limits(first) != goodput_limits(other):
         message = "The runs have different objectives, so their goodput means different things."
         yield Finding("objectives_differ", message, "Give them the same ones with reassess.")
 
 
 def _counting(first: Result, other: Result) -> Iterator[Finding]:
     def source(run: Result) -> str:
-        sources = sorted(filter(None, set(run.records._columns.ok.output_counted_by)))
+        sources = sorted(filter(None, set(run.records.columns.ok.output_counted_by)))
         return " and ".join(f"the {source}" for source in sources)
 
     def vocabulary(run: Result) -> str:
@@ -84,11 +103,13 @@ def _counting(first: Result, other: Result) -> Iterator[Finding]:
     runs = first, other
     if any(run.summary.output_tokens.mean is None for run in runs):
         return
-    prints = [(run.settings.tokenizer or {}).get("fingerprint") for run in runs]
+    fingerprints = [(run.settings.tokenizer or {}).get("fingerprint") for run in runs]
     models = [run.settings.backend.get("model") for run in runs]
-    same = prints[0] == prints[1] if all(prints) else vocabulary(first) == vocabulary(other)
+    same = fingerprints[0] == fingerprints[1] if all(fingerprints) else vocabulary(first) == vocabulary(other)
     # One model's server counts alike, whichever tokenizer wrote the prompts.
-    same |= bool(models[0]) and models[0] == models[1] and source(first) == "the server" and not all(prints)
+    same_model = bool(models[0]) and models[0] == models[1]
+    if same_model and source(first) == "the server" and not all(fingerprints):
+        same = True
     if not same or (source(first), first.settings.recounted) != (source(other), other.settings.recounted):
         old, new = (f"{source(run) or 'its tool'} ({vocabulary(run)})" for run in runs)
         yield Finding(
@@ -106,13 +127,31 @@ def _errors(baseline: Side, candidate: Side) -> Iterator[Finding]:
 
     (old_bad, old_all), (new_bad, new_all) = counts(baseline), counts(candidate)
     old, new, pooled = old_bad / old_all, new_bad / new_all, (old_bad + new_bad) / (old_all + new_all)
-    if abs(new - old) > _SURE * math.sqrt(pooled * (1 - pooled) * (1 / old_all + 1 / new_all)):
+    standard_error = math.sqrt(pooled * (1 - pooled) * (1 / old_all + 1 / new_all))
+    if abs(new - old) > _SIGNIFICANT_STANDARD_ERRORS * standard_error or new - old > _ERROR_RATE_TOLERANCE:
         yield Finding(
             "more_errors" if new > old else "fewer_errors",
             f"The error rate is {new:.2%} in {candidate.name} and {old:.2%} in {baseline.name}. "
             "Times cover only the requests that succeeded.",
-            "Mend the failures first: a server that turns requests away looks faster.",
+            "Fix the failures first: a server that turns requests away looks faster.",
         )
+
+
+def _less_work(baseline: Side, candidate: Side) -> Iterator[Finding]:
+    for part, tolerance in _LESS_WORK.items():
+        old, new = (side.values(f"{part}_tokens") for side in (baseline, candidate))
+        if not len(old) or not len(new):
+            continue
+        standard_error = math.sqrt(old.var() / len(old) + new.var() / len(new))
+        if old.mean() - new.mean() > max(
+            tolerance * old.mean(), _SIGNIFICANT_STANDARD_ERRORS * standard_error
+        ):
+            yield Finding(
+                f"shorter_{part}s",
+                f"{candidate.name} did less work: its {part}s have {new.mean():.1f} tokens, "
+                f"against {old.mean():.1f}.",
+                "Force the output length, and check that the server does not cut prompts.",
+            )
 
 
 def _lengths(baseline: Side, candidate: Side) -> Iterator[Finding]:
@@ -126,10 +165,10 @@ def _lengths(baseline: Side, candidate: Side) -> Iterator[Finding]:
         yield Finding("lengths_differ", f"The runs did different work: {'; '.join(changes)}.", remedy)
 
 
-def _lone(baseline: Side, candidate: Side) -> Iterator[Finding]:
+def _single_runs(baseline: Side, candidate: Side) -> Iterator[Finding]:
     if len(baseline.runs) == len(candidate.runs) == 1:
         yield Finding(
             "single_runs",
             "One run on each side cannot show the variance between runs, so the intervals leave it out.",
-            "Give each side several repeats, taken in turns.",
+            "Give each side several repeats, alternating between the sides.",
         )

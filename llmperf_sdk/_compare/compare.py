@@ -7,14 +7,16 @@ from os import PathLike
 from typing import Any, Literal
 
 from llmperf_sdk._compare.cautions import cautions
-from llmperf_sdk._compare.comparison import Comparison, Pair
+from llmperf_sdk._compare.comparison import Comparison
 from llmperf_sdk._compare.metrics import METRICS, Side
-from llmperf_sdk._compare.verdicts import Difference, judge
-from llmperf_sdk._errors import ConfigError, check_amount
-from llmperf_sdk._plan.counting import check_tokenizer
-from llmperf_sdk._protocols import Finding, Tokenizer
-from llmperf_sdk._results.result import Result
-from llmperf_sdk._studies.cells import Sweep, load_of
+from llmperf_sdk._compare.pair import Pair
+from llmperf_sdk._compare.verdicts import Difference, difference_of
+from llmperf_sdk._core.errors import ConfigError, check_amount
+from llmperf_sdk._core.protocols import Finding, Tokenizer
+from llmperf_sdk._core.results.store import SharedStore
+from llmperf_sdk._prompts.counting import check_tokenizer
+from llmperf_sdk._result import Result, moved_to
+from llmperf_sdk._studies.cells import Sweep, load_of, work_of
 
 Runs = Result | Iterable[Result] | Sweep
 Cells = dict[str | None, list[Result]]
@@ -29,12 +31,13 @@ def compare(
     confidence: float = 0.95,
     names: Sequence[str] | None = None,
 ) -> Comparison:
-    """Judge each candidate against the baseline. A side is a result, a list of repeats, or a sweep.
+    """Compare each candidate with the baseline. A side is a result, a list of repeats, or a sweep.
 
     Args:
         tokenizer, count: recount every run first, as ``Result.recount`` does.
-        margin: a ratio that is surely within this share of 1 is "same".
-        names: for the baseline and each candidate.
+        margin: the verdict is "same" if a ratio's whole interval is within this fraction of 1.
+        confidence: the confidence level of the intervals.
+        names: what to call the baseline and each candidate.
     """
     for name, share in (("margin", margin), ("confidence", confidence)):
         check_amount(name, share)
@@ -55,14 +58,14 @@ def compare(
         )
     by_target = any(len({cell.target for cell in side}) > 1 for side in sides if isinstance(side, Sweep))
 
+    store = SharedStore()
+
+    def recounted(run: Result) -> Result:
+        return run if tokenizer is None else moved_to(store, run.recount(tokenizer, count=count))
+
     def sides_of(name: str, runs: Runs) -> dict[str | None, Side]:
         cells = _cells(runs, by_target) if isinstance(runs, Sweep) else {None: _repeats(name, runs)}
-        return {
-            cell: Side(
-                name, [run if tokenizer is None else run.recount(tokenizer, count=count) for run in results]
-            )
-            for cell, results in cells.items()
-        }
+        return {cell: Side(name, list(map(recounted, results))) for cell, results in cells.items()}
 
     base, *others = map(sides_of, map(str, names), sides)
     pairs = [
@@ -81,8 +84,9 @@ def compare(
 def _repeats(name: str, runs: object) -> list[Result]:
     found: list[Any] = list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]
     if not found or not all(isinstance(run, Result) for run in found):
-        opener = "; open a file with load_result" * any(isinstance(run, str | PathLike) for run in found)
-        raise ConfigError(f"{name} must be a Result, a list of them, or a sweep{opener}")
+        has_path = any(isinstance(run, str | PathLike) for run in found)
+        hint = "; open a file with load_result" if has_path else ""
+        raise ConfigError(f"{name} must be a Result, a list of them, or a sweep{hint}")
     for one, other in combinations(found, 2):
         if (
             one.settings == other.settings
@@ -97,7 +101,7 @@ def _cells(sweep: Sweep, by_target: bool) -> Cells:
     cells: Cells = defaultdict(list)
     for cell in sorted(sweep, key=lambda cell: cell.place):
         if cell.result is not None:
-            place = f"{cell.prompt_tokens} in, {cell.output_tokens} out, {load_of(cell)}"
+            place = f"{work_of(cell)}, {load_of(cell)}"
             cells[f"{cell.target}, {place}" if by_target else place].append(cell.result)
     return cells
 
@@ -117,7 +121,7 @@ def _matched(
 def _pair(cell: str | None, old: Side, new: Side, margin: float, confidence: float) -> Pair:
     if old.runs and new.runs:
         notes = cautions(old, new)
-        differences = {metric: judge(metric, old, new, margin, confidence) for metric in METRICS}
+        differences = {metric: difference_of(metric, old, new, margin, confidence) for metric in METRICS}
     else:
         reason = f"{(new if old.runs else old).name} did not measure this cell"
         notes = (Finding("missing_cell", f"{reason}.", "Run the same plan on both sides, to its end."),)

@@ -1,62 +1,64 @@
 """The outcome of a comparison."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
-from attrs import field, frozen
+from attrs import frozen
 
 from llmperf_sdk._compare import tables
 from llmperf_sdk._compare.gate import Gate, decide
-from llmperf_sdk._compare.metrics import METRICS
+from llmperf_sdk._compare.pair import Pair
+from llmperf_sdk._compare.rows import difference_table
 from llmperf_sdk._compare.verdicts import Difference
-from llmperf_sdk._errors import ConfigError, check_choice
-from llmperf_sdk._protocols import Finding
-from llmperf_sdk._results.result import Result
+from llmperf_sdk._core.errors import ConfigError
+from llmperf_sdk._core.protocols import Finding
+from llmperf_sdk._render.notebook import pretty
+from llmperf_sdk._render.text import printable
+from llmperf_sdk._tables.frame import as_frame
 
-
-@frozen(kw_only=True)
-class Pair:
-    """One candidate against the baseline, in one cell if they are sweeps. Index it by metric."""
-
-    baseline: str
-    candidate: str
-    cell: str | None
-    cautions: tuple[Finding, ...]
-    """How the runs differ, and each one's own findings. Read these first."""
-    differences: dict[str, Difference] = field(repr=False)
-    baseline_runs: tuple[Result, ...] = field(repr=False, eq=False)
-    candidate_runs: tuple[Result, ...] = field(repr=False, eq=False)
-
-    def __getitem__(self, metric: str) -> Difference:
-        check_choice("metric", metric, METRICS)
-        return self.differences[metric]
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @frozen(kw_only=True, repr=False)
 class Comparison:
-    """``comparison["ttft.p50"]`` is a metric of its only pair. Printing it shows a table."""
+    """The outcome of ``compare``. Printing it shows a table.
+
+    With only one pair, ``comparison["ttft.p50"]`` returns that metric's ``Difference``.
+    """
 
     pairs: tuple[Pair, ...]
+    """One for each candidate, and in sweeps for each cell."""
     margin: float
+    """The largest change that counts as "same", as a fraction."""
     confidence: float
+    """The confidence level of the intervals."""
     tokenizer: str | None = None
-    """The one that every run was recounted with."""
+    """The name of the tokenizer that every run was recounted with, if any."""
 
     def __getitem__(self, metric: str) -> Difference:
         if len(self.pairs) > 1:
             raise ConfigError(f"this comparison has {len(self.pairs)} pairs; use pairs[N][{metric!r}]")
         return self.pairs[0][metric]
 
-    def gate(self, *fail_if: str, ignore: Iterable[str] = ()) -> Gate:
-        """Decide for CI, by rules such as "ttft.p50" (its verdict) or "ttft.p99 > 10%" (worse by more).
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """The cautions of all pairs, which include each run's own findings."""
+        return tuple(dict.fromkeys(caution for pair in self.pairs for caution in pair.cautions))
 
-        ``ignore`` takes the codes of cautions that would make it unusable, and "inconclusive".
+    def gate(self, *fail_if: str, ignore: Iterable[str] = ()) -> Gate:
+        """Return a pass or fail decision for CI.
+
+        The rule "ttft.p50" fails if that metric's verdict is "worse", and "ttft.p99 > 10%" if it is worse by
+        more than 10%.
+
+        ``ignore`` takes "inconclusive", and the codes of cautions that would make the decision "unusable".
         """
-        return decide(self, fail_if, {ignore} if isinstance(ignore, str) else set(ignore))
+        return decide(self.pairs, self.margin, fail_if, {ignore} if isinstance(ignore, str) else set(ignore))
 
     def to_dict(self) -> dict[str, Any]:
-        """JSON values, without the runs."""
+        """Return the comparison as JSON values, without the runs."""
         names = ("baseline", "candidate", "cell", "cautions", "differences")
         pairs = [{name: getattr(pair, name) for name in names} for pair in self.pairs]
         method = {name: getattr(self, name) for name in ("margin", "confidence", "tokenizer")}
@@ -65,8 +67,28 @@ class Comparison:
         return plain
 
     def to_markdown(self, gate: Gate | None = None) -> str:
-        """For a pull request. It opens with the ``gate``'s decision, if one is given."""
-        return tables.as_markdown(self, gate)
+        """Return Markdown for a pull request. It opens with the ``gate``'s decision, if one is given."""
+        return tables.as_markdown(self.pairs, method_of(self), gate)
+
+    def to_pandas(self) -> "DataFrame":
+        """Return a row for each pair and metric, as exports have. It needs the ``pandas`` extra."""
+        return as_frame(difference_table(self.pairs))
+
+    def __str__(self) -> str:
+        return tables.as_text(self.pairs, method_of(self))
 
     def __repr__(self) -> str:
-        return tables.as_text(self)
+        what = tables.heading(self.pairs[0]) if len(self.pairs) == 1 else f"{len(self.pairs)} pairs"
+        return f"<Comparison of {printable(what):.100}>"
+
+    def _repr_html_(self) -> str:
+        return tables.as_html(self.pairs, method_of(self))
+
+    _repr_pretty_ = pretty
+
+
+def method_of(comparison: Comparison) -> str:
+    """Return a sentence on how the verdicts were reached."""
+    recounted = f" Every run was recounted with {comparison.tokenizer}." if comparison.tokenizer else ""
+    confidence, margin = (f"{share * 100:g}%" for share in (comparison.confidence, comparison.margin))
+    return f"Verdicts are at {confidence} confidence, with a margin of {margin}.{recounted}"

@@ -6,11 +6,13 @@ from typing import Literal
 from attrs import evolve, frozen
 
 from llmperf_sdk._compare.inference import FEWEST_REQUESTS, ratio_interval
-from llmperf_sdk._compare.metrics import LENGTHS, RATES, Figure, Side, is_in_tokens
-from llmperf_sdk._results.distribution import PERCENTILES, samples_needed
+from llmperf_sdk._compare.metrics import LENGTHS, RATES, Figure, Side, goodput_limits, is_in_tokens
+from llmperf_sdk._core.results.distribution import PERCENTILES, samples_needed
+from llmperf_sdk._core.results.metrics import REQUEST_METRICS
+from llmperf_sdk._result import Result
 
 Verdict = Literal["better", "worse", "same", "inconclusive"]
-_SPARE = 1.5  # a sample that is just large enough on average decides only half of the time
+_SAFETY_FACTOR = 1.5  # a sample that is just large enough on average decides only half of the time
 
 
 @frozen(kw_only=True)
@@ -18,28 +20,36 @@ class Difference:
     """One metric of a candidate against the baseline. Times are seconds."""
 
     metric: str
+    """Its name, such as "ttft.p50"."""
     baseline: float | None
+    """The baseline's value, or the geometric mean of its repeats. None if it was not measured."""
     candidate: float | None
+    """The candidate's value, or the geometric mean of its repeats. None if it was not measured."""
     ratio: float | None = None
-    """The candidate's over the baseline's."""
+    """The candidate's value divided by the baseline's."""
     interval: tuple[float, float] | None = None
+    """The confidence interval of the ratio."""
     verdict: Verdict | None = None
-    """None where the runs cannot give one."""
+    """How the candidate compares with the baseline. None where the runs cannot give a verdict."""
     reason: str | None = None
     """Why there is no verdict, or why it is inconclusive."""
     more_requests: int | None = None
-    """About how many more on each side would decide it, if the ratio stays as it is."""
+    """About how many more requests on each side would decide it, if the ratio stays as it is."""
     lower_bound: bool = False
-    """Timeouts or cancellations cut off a side's tail."""
+    """Whether a side's value is only a lower bound, since timeouts or cancellations cut off its tail."""
 
 
-def judge(metric: str, baseline: Side, candidate: Side, margin: float, confidence: float) -> Difference:
+def difference_of(
+    metric: str, baseline: Side, candidate: Side, margin: float, confidence: float
+) -> Difference:
     old, new = baseline.figure(metric), candidate.figure(metric)
     found = Difference(
         metric=metric, baseline=old.value, candidate=new.value, lower_bound=old.lower_bound or new.lower_bound
     )
     if old.value is None or new.value is None:
         return evolve(found, reason=_why_unknown(metric, baseline if old.value is None else candidate))
+    if metric == "goodput" and _have_unlike_objectives(*baseline.runs, *candidate.runs):
+        return evolve(found, reason="the runs have different objectives")
     found = evolve(found, ratio=new.value / old.value if old.value else None)
     if metric in LENGTHS:
         return evolve(found, reason="a length is neither better nor worse")
@@ -47,9 +57,11 @@ def judge(metric: str, baseline: Side, candidate: Side, margin: float, confidenc
         return evolve(found, reason=f"{bare[0]} has only a summary")
     if not found.ratio or min(old.value, new.value) < 0:
         return evolve(found, reason="a side's value is zero")
-    if not (old.estimate and new.estimate):
-        return _too_few(found, old, new)
-    low, high = ratio_interval(old.estimate, new.estimate, confidence)
+    low, high = 0.0, math.inf
+    if old.estimate and new.estimate:
+        low, high = ratio_interval(old.estimate, new.estimate, confidence)
+    if low <= 1 + margin and high >= 1 - margin:
+        low, high = _if_separated(found, baseline, candidate, margin, confidence) or (low, high)
     if not low or high == math.inf:
         return _too_few(found, old, new)
     found = evolve(found, interval=(low, high), verdict=_verdict(metric, low, high, margin))
@@ -62,12 +74,35 @@ def judge(metric: str, baseline: Side, candidate: Side, margin: float, confidenc
     return found
 
 
+def _have_unlike_objectives(first: Result, *others: Result) -> bool:
+    return any(goodput_limits(other) != goodput_limits(first) for other in others)
+
+
+def _if_separated(
+    found: Difference, baseline: Side, candidate: Side, margin: float, confidence: float
+) -> tuple[float, float] | None:
+    """Return bounds on the ratio if all requests of one side are plainly slower than all of the other."""
+    name = found.metric.partition(".")[0]
+    is_per_request = name in REQUEST_METRICS and REQUEST_METRICS[name].over != "chunks"
+    if not is_per_request or not found.ratio or abs(found.ratio - 1) <= margin:
+        return None
+    old, new = baseline.values(name), candidate.values(name)
+    if min(old.min(), new.min()) <= 0:
+        return None
+    low, high = float(new.min() / old.max()), float(new.max() / old.min())
+    apart = max(low, 1 / high)
+    # The chance that two samples of one system fall apart like this. A factor of two needs no statistics.
+    chance = 2 / math.comb(min(len(old), 50) + min(len(new), 50), min(len(old), 50))
+    return (low, high) if apart >= 2 or (apart > 1 + 2 * margin and chance < (1 - confidence) / 10) else None
+
+
 def _verdict(metric: str, low: float, high: float, margin: float) -> Verdict:
     if 1 - margin <= low and high <= 1 + margin:
         return "same"
     if low <= 1 <= high:
         return "inconclusive"
-    return "better" if (low > 1) == (metric in RATES) else "worse"
+    is_higher, higher_is_better = low > 1, metric in RATES
+    return "better" if is_higher == higher_is_better else "worse"
 
 
 def _why_unknown(metric: str, side: Side) -> str:
@@ -90,10 +125,13 @@ def _too_few(found: Difference, old: Figure, new: Figure) -> Difference:
 
 
 def _with_hint(found: Difference, requests: int, margin: float, *repeats: int) -> Difference:
-    """The interval shrinks with the root of the sample, until it excludes 1 or fits in the margin."""
+    """Add an estimate of how many more requests or repeats would decide an inconclusive difference.
+
+    The interval shrinks with the square root of the sample, until it excludes 1 or fits in the margin.
+    """
     assert found.interval and found.ratio
     width, shift = math.log(found.interval[1] / found.interval[0]) / 2, abs(math.log(found.ratio))
-    growth = _SPARE * (width / max(shift, math.log1p(margin) - shift)) ** 2 - 1
+    growth = _SAFETY_FACTOR * (width / max(shift, math.log1p(margin) - shift)) ** 2 - 1
     more = int(float(f"{max(growth, 0.5) * requests:.2g}"))
     # Between repeats, drift is what has to average out, and longer runs do not help with that.
     runs = math.ceil(max(growth, 0.5) * min(repeats))

@@ -1,105 +1,51 @@
 """Searches for the highest load that meets objectives."""
 
 import math
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from os import PathLike
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack, get_args
 
-from attrs import evolve, frozen
+from attrs import define
 
-from llmperf_sdk._engine.run import run
-from llmperf_sdk._errors import ConfigError, check_amount, check_choice, check_count
-from llmperf_sdk._plan.amend import reseed
-from llmperf_sdk._plan.loads import Concurrency, Rate
-from llmperf_sdk._protocols import Backend, Workload
-from llmperf_sdk._protocols.executor import Executor
-from llmperf_sdk._results.objective import ERROR_RATE, Objective, as_objective, as_texts
-from llmperf_sdk._results.prices import Prices
-from llmperf_sdk._results.record import RequestRecord
-from llmperf_sdk._results.result import Result
-from llmperf_sdk._results.table import aligned, number, printable
-from llmperf_sdk._studies import capacity_file as stored
-from llmperf_sdk._studies.capacity_file import By, StoppedBy, Verdict
-from llmperf_sdk._studies.cells import as_part
-from llmperf_sdk._studies.grid import workers_for
+from llmperf_sdk._core.abilities import describe
+from llmperf_sdk._core.engine.options import (
+    SHARED_OPTIONS,
+    RunOptions,
+    SharedOptions,
+    check_names,
+    spell_out_options,
+    with_defaults,
+)
+from llmperf_sdk._core.engine.plan import RunPlan
+from llmperf_sdk._core.errors import ConfigError, LLMPerfError, check_amount, check_choice, check_count
+from llmperf_sdk._core.loads import MAX_RATE, MAX_STREAMS, Concurrency, Load, Rate, Replay
+from llmperf_sdk._core.protocols import Backend, Finding, Workload
+from llmperf_sdk._core.results.columns import fill_nan
+from llmperf_sdk._core.results.objective import ERROR_RATE, Objective, as_objective, as_texts
+from llmperf_sdk._core.results.prices import Prices
+from llmperf_sdk._model.server_model import ServerModel
+from llmperf_sdk._result import Result, data_of
+from llmperf_sdk._studies import capacity_folder as stored
+from llmperf_sdk._studies.defaults import samples_for
+from llmperf_sdk._studies.driver import RunWanted, Steps, Study, Update, asynchronous, blocking
+from llmperf_sdk._studies.estimate import estimate_capacity
+from llmperf_sdk._studies.folder import StudyFolder
+from llmperf_sdk._studies.levels import GROWTH, Levels
+from llmperf_sdk._studies.predicted_capacity import predicted_start
+from llmperf_sdk._studies.spending import CostLimitReached
+from llmperf_sdk._studies.stored_plan import planned_options
+from llmperf_sdk._studies.trials import By, Capacity, LimitEstimate, StoppedBy, Trial
+from llmperf_sdk._studies.verdict import ended_in_failure, verdict_on
+from llmperf_sdk._workloads.fresh import Looped
 
-_GROWTH = 4
 _DEFAULT_ERROR_RATE = 0.01
+_DEFAULT_SECONDS, _LONGEST_DEFAULT_SECONDS = 30, 120
+_REQUESTS_AGAINST_LUCK = 300
+_PROBES = _TRIALS_AFTER_A_MODEL = 3
 
 
-@frozen
-class Trial:
-    """One run. "client" means that it proves nothing about the server, since this process was the limit."""
-
-    level: float
-    verdict: Verdict
-    reason: str
-    result: Result
-
-
-@frozen(kw_only=True, repr=False)
-class Capacity:
-    """The outcome of ``find_capacity``. Levels are requests a second, or streams."""
-
-    by: By
-    trials: tuple[Trial, ...]
-    stopped_by: StoppedBy
-
-    @property
-    def capacity(self) -> float | None:
-        """The highest level that met the objectives. None if none did."""
-        return self.bracket[0]
-
-    @property
-    def bracket(self) -> tuple[float | None, float | None]:
-        """That level, and the lowest at which the server missed. None: the server was never seen to miss."""
-        met, missed = (
-            [t.level for t in self.trials if t.verdict == verdict] for verdict in ("met", "missed")
-        )
-        return max(met, default=None), min(missed, default=None)
-
-    def to_dict(self) -> dict[str, Any]:
-        """JSON values, without the records."""
-        found = {"capacity": self.capacity, "bracket": list(self.bracket), "stopped_by": self.stopped_by}
-        trials = [
-            {"level": t.level, "verdict": t.verdict, "reason": t.reason, **as_part(t.result)}
-            for t in self.trials
-        ]
-        return {"kind": "capacity", "by": self.by, **found, "trials": trials}
-
-    def __repr__(self) -> str:
-        rows = [
-            [f"{trial.level:.4g}", number(trial.result.summary.output_tokens_per_second), trial.verdict]
-            for trial in self.trials
-        ]
-        reasons = ["", *(trial.reason for trial in self.trials)]
-        table = map("  ".join, zip(aligned([[self.by, "output/s", "verdict"], *rows]), reasons, strict=True))
-        lines = [headline(self), ENDINGS[self.stopped_by], "", *table]
-        return "\n".join(printable(line.rstrip()) for line in lines)
-
-
-def headline(search: Capacity) -> str:
-    low, high = search.bracket
-    found = "no load that was tried met the objectives"
-    if low is not None:
-        found = f"capacity: {low:.4g} {UNITS[search.by]}"
-    return f"{found}; " + ("the server was not seen to miss" if high is None else f"it missed at {high:.4g}")
-
-
-UNITS = {"rate": "requests/s", "concurrency": "streams"}
-ENDINGS = {
-    "precision": "The search reached its precision.",
-    "budget": "The search ran out of runs or time before it reached its precision.",
-    "highest": "The search reached the highest level allowed, so the server may take more.",
-    "client": "This process was the limit, so the server may take more.",
-    "infeasible": "A lower load would not help.",
-    "unfinished": "The search was stopped before its end, or is still going.",
-}
-
-
-def find_capacity(
+@spell_out_options
+def plan_search(
     backend: Backend,
     workload: Workload,
     objectives: Iterable[Objective | str],
@@ -107,174 +53,278 @@ def find_capacity(
     by: By = "rate",
     arrivals: Literal["poisson", "constant"] = "poisson",
     start: float | None = None,
+    model: ServerModel | None = None,
     highest: float | None = None,
     precision: float = 0.05,
     max_runs: int = 10,
     max_seconds: float | None = None,
-    duration: float = 30,
-    warmup: int = 0,
-    timeout: float = 600,
+    repeats: int = 1,
+    duration: float | None = None,
     prices: Prices | None = None,
     out: str | PathLike[str] | None = None,
     progress: Callable[[Trial], object] | None = None,
-    workers: int = 1,
-    executor: str | Executor | None = None,
-) -> Capacity:
-    """Raise the load until the objectives are missed, and then close in. Each run has fresh prompts.
+    **options: Unpack[SharedOptions],
+) -> Study[Capacity]:
+    """Find the highest load that meets the objectives: raise it until they are missed, and then close in.
 
+    Where chance has a part, as with Poisson arrivals or varied lengths, all trials together give the answer.
     A rate also misses if its queue is still growing. Without an objective for it, the error rate may be 1%.
+    On Ctrl-C, or an error after the first trial, the exception's ``result`` holds the search so far.
 
     Args:
-        start: the first level. Without it, a search by rate spends one run on a lone stream to choose one.
-        highest: never try more than this.
-        precision: stop when the level that missed is within this share of the one that met.
+        by: "rate" searches over requests per second, "concurrency" over requests or sessions in flight, and
+            "speed" over how many times as fast a trace is replayed.
+        start: the first level. Without it, a search by rate spends one run at concurrency 1 to choose one.
+        model: the server's, from ``probe``. The search starts at the capacity that it predicts, and ends
+            after three trials, unless all of those fell on one side.
+        highest: the highest level to try.
+        precision: stop when the limit is known to within this fraction, and the answer has been confirmed.
+        repeats: how many trials to make at each level. It multiplies ``max_runs``.
         max_runs, max_seconds: the budget. No run starts that would send for longer than the time left.
-        duration: seconds of sending in each run. Make it many times a request's latency.
-        out: a folder for each run's result, which ``load_capacity`` opens.
+        duration: seconds of sending in each run. Make it many times a request's latency. By default it is
+            30, and up to 120 near the limit if that is needed for enough requests. By speed, the default is
+            the whole trace, and a shorter trace is repeated to fill a duration.
+        out: a folder for the results. Calling again with the same one resumes an unfinished search.
         progress: called with each trial as it ends.
-        workers: as for ``run``, like the options not named here. A load of fewer streams uses fewer.
     """
-    check_choice("kind of load", by, ("rate", "concurrency"))
+    check_choice("kind of load", by, get_args(By))
     check_count("max_runs", max_runs, 2)
-    for name, value in {"start": start, "highest": highest, "max_seconds": max_seconds}.items():
-        if value is not None:
-            (check_count if by == "concurrency" and name != "max_seconds" else check_amount)(name, value)
+    check_count("repeats", repeats)
+    if model is not None and (start is not None or not isinstance(model, ServerModel)):
+        raise ConfigError("model must be what probe or load_model gives, and does not go with start")
+    check_level = check_count if by == "concurrency" else check_amount
+    most = MAX_STREAMS if by == "concurrency" else MAX_RATE
+    if start is not None:
+        check_level("start", start, maximum=int(most))
+    if highest is not None:
+        check_level("highest", highest)
+    if max_seconds is not None:
+        check_amount("max_seconds", max_seconds)
     check_amount("precision", precision)
-    check_amount("duration", duration)
-    check_count("workers", workers)
-    Rate(1, arrivals=arrivals)
+    if duration is not None:
+        check_amount("duration", duration)
+    Rate(1, arrivals=arrivals)  # it refuses unknown arrivals
     if not (goals := [as_objective(text) for text in as_texts(objectives)]):
         raise ConfigError('a capacity search needs an objective, such as "ttft.p90 <= 500ms"')
+    if floor := next((goal for goal in goals if goal.is_floor), None):
+        raise ConfigError(
+            f'a capacity search takes no floor, such as "{floor}", since a light load would miss it as well '
+            "as a heavy one; search without it, and check the rate of the trial at capacity"
+        )
     if all(goal.metric != ERROR_RATE for goal in goals):
         goals.append(Objective(ERROR_RATE, _DEFAULT_ERROR_RATE))
-    folder = None if out is None else stored.new_folder(out)
-    ends_at = time.monotonic() + (max_seconds or math.inf)
-    results: list[Result] = []
-
-    def measure(load: Concurrency | Rate, seconds: float = duration) -> Result:
-        path = stored.run_path(folder, len(results) + 1) if folder else None
-        fresh = reseed(workload, f"capacity {len(results)}")
-        limits: dict[str, Any] = {"duration": seconds, "warmup": warmup, "timeout": timeout}
-        limits |= {"workers": workers_for(load, workers), "executor": executor}
-        results.append(run(backend, fresh, load, objectives=goals, prices=prices, out=path, **limits))
-        return results[-1]
-
-    def saved(stopped_by: StoppedBy) -> Capacity:
-        if folder:
-            numbered = enumerate(search.trials, len(results) - len(search.trials) + 1)
-            trials = [stored.SavedTrial(n, t.level, t.verdict, t.reason) for n, t in numbered]
-            stored.write_search(folder, stored.SavedSearch(by, stopped_by, trials))
-        return Capacity(by=by, trials=tuple(search.trials), stopped_by=stopped_by)
-
-    latency = 0.0
-    if start is None and by == "rate":
-        lone = measure(Concurrency(1), duration / 4)
-        if not lone.summary.succeeded:
-            raise ConfigError(" ".join(f"{f.message} {f.remedy}" for f in lone.findings[:2]))
-        start = _GROWTH * (lone.summary.requests_per_second or 1 / duration)
-    search = _Search(by, min(start or 1, highest or math.inf), highest or math.inf, precision)
-    while isinstance(level := search.next_level(), float):
-        if len(results) >= max_runs or (search.trials and time.monotonic() + duration > ends_at):
-            return saved("budget")
-        # Streams that start together would stay together, and the server would see only bursts.
-        ramp = min(latency, duration)
-        load = Rate(level, arrivals=arrivals) if by == "rate" else Concurrency(int(level), ramp=ramp)
-        result = measure(load)
-        latency = result.summary.latency.p50 or latency
-        search.trials.append(Trial(level if by == "rate" else int(level), *_judge(result), result))
-        saved("unfinished")
-        if progress:
-            progress(search.trials[-1])
-    return saved(level)
-
-
-def load_capacity(folder: str | PathLike[str]) -> Capacity:
-    """Open a capacity search's folder, finished or not."""
-    saved = stored.read_search(Path(folder))
-    trials = (
-        Trial(
-            t.level if saved.by == "rate" else int(t.level),
-            t.verdict,
-            t.reason,
-            stored.read_run(Path(folder), t.run),
-        )
-        for t in saved.trials
+    check_names(options, SHARED_OPTIONS)
+    run_options = with_defaults(
+        {"duration": duration or _DEFAULT_SECONDS, "objectives": goals, "prices": prices, **options}
     )
-    return Capacity(by=saved.by, trials=tuple(trials), stopped_by=saved.stopped_by)
+    if faults := RunPlan(Rate(1), run_options).faults(backend, workload):
+        raise ConfigError("; ".join(faults))
+    if by == "speed" and duration is None and not getattr(workload, "finite", False):
+        raise ConfigError("a search by speed needs a trace, or another workload whose requests have times")
+    return Search(
+        backend=backend,
+        workload=Looped(workload) if by == "speed" and duration else workload,
+        options=run_options,
+        duration=duration,
+        by=by,
+        arrivals=arrivals,
+        start=start,
+        model=model,
+        highest=min(highest or math.inf, most),
+        precision=precision,
+        max_runs=max_runs * repeats,
+        repeats=repeats,
+        max_seconds=max_seconds or math.inf,
+        out=out,
+        progress=progress,
+    )
 
 
-class _Search:
-    def __init__(self, by: By, start: float, highest: float, precision: float) -> None:
-        self._whole = by == "concurrency"
-        self._start, self._highest, self._step = start, highest, 1 + precision
-        self.trials: list[Trial] = []
+find_capacity = blocking("find_capacity", plan_search)
+afind_capacity = asynchronous("afind_capacity", plan_search)
 
-    def next_level(self) -> float | Literal["precision", "highest", "client", "infeasible"]:
-        if not self.trials:
-            return float(self._start)
-        low = max((trial.level for trial in self.trials if trial.verdict == "met"), default=None)
-        above = min((t for t in self.trials if t.verdict != "met"), key=lambda t: t.level, default=None)
-        if above is None:
-            return (
-                "highest" if (low or 0) >= self._highest else float(min((low or 1) * _GROWTH, self._highest))
+
+@define(kw_only=True, slots=False, repr=False)
+class Search(Study[Capacity]):
+    backend: Backend
+    workload: Workload
+    options: RunOptions
+    duration: float | None
+    by: By
+    arrivals: Literal["poisson", "constant"]
+    start: float | None
+    model: ServerModel | None
+    highest: float
+    precision: float
+    max_runs: int
+    repeats: int
+    max_seconds: float
+    out: str | PathLike[str] | None
+    progress: Callable[..., object] | None
+
+    def __attrs_post_init__(self) -> None:
+        self._runs = 0
+        self._is_down = False
+        self._trials: list[Trial] = []
+        self._estimate: LimitEstimate | None = None
+        self._saved_trials: list[stored.SavedTrial] = []
+
+    def steps(self, folder: StudyFolder) -> Steps[Capacity]:
+        self._folder = folder
+        stored.begin(folder, self.plan())
+        predicted = None
+        if self.model:
+            options = {**self.options, "duration": self._seconds_at(1)}
+            predicted = predicted_start(
+                self.model, self.workload, self._load_at, self.by, self.highest, options
             )
-        blamed = above.verdict == "client"
-        if low is None:
-            summary = above.result.summary
-            alone = above.level == 1 if self._whole else (summary.concurrency or 0) < 0.1 and not blamed
-            if alone:
-                return "client" if blamed else "infeasible"
-            return float(max(1, above.level // _GROWTH)) if self._whole else above.level / _GROWTH
-        if above.level <= low * self._step * (1 + 1e-9) or (self._whole and above.level - low == 1):
-            return "client" if blamed else "precision"
-        if self._whole:
-            return float(min(max(round(math.sqrt(low * above.level)), low + 1), above.level - 1))
-        # No rate is met that is much above what the server got through when it had more than enough.
-        served = max(t.result.summary.requests_per_second or 0 for t in self.trials if t.verdict != "met")
-        ceiling = min(above.level, 1.1 * served) if 1.1 * served > low else above.level
-        return max(math.sqrt(low * ceiling), min(low * self._step, math.sqrt(low * above.level)))
+        if not (start := self.start or predicted):
+            start = (yield from self._first_rate()) if self.by == "rate" else 1
+        levels = Levels(
+            self.by,
+            start,
+            self.highest,
+            self.precision,
+            bool(predicted),
+            _TRIALS_AFTER_A_MODEL * self.repeats,
+        )
+        while not isinstance(level := levels.after(self._trials, self._estimate, self._levels_left()), str):
+            for _ in range(self.repeats):
+                if not self._runs_left():
+                    return self._finish("budget")
+                yield from self._run_trial(level)
+                if not self._next_is_saved():
+                    self._save("unfinished")
+                yield Update((self._trials[-1],))
+                if self._is_down:
+                    return self._finish("unknown")
+        return self._finish(level)
 
+    def so_far(self, error: BaseException, last_run: Result | None) -> Capacity | None:
+        was_interrupted = not isinstance(error, Exception)
+        return self._outcome("unfinished") if self._trials or was_interrupted else None
 
-def _judge(result: Result) -> tuple[Verdict, str]:
-    findings = {finding.code: finding.message for finding in result.findings}
-    if "workload_ended" in findings or ("stopped_early" in findings and not result.summary.failed):
-        raise ConfigError(findings.get("workload_ended") or findings["stopped_early"])
-    if "worker_lost" in findings:
-        return "client", findings["worker_lost"]
-    misses = list(_misses(result))
-    ours = [
-        findings[code]
-        for code in ("concurrency_not_reached", "rate_not_reached", "client_lag")
-        if code in findings
-    ]
-    ours += ["This machine ran out of descriptors or ports."] * ("client" in result.summary.errors)
-    if not misses:  # a timetable counts our own waiting, but idle streams flatter the server
-        return ("client", ours[0]) if "concurrency_not_reached" in findings else ("met", "")
-    if ours:
-        sent = (r for r in result.records if r.status != "dropped" and r.error_kind != "client")
-        if (
-            not any(_misses(evolve(result, records=tuple(map(_at_best, sent)))))
-            or not result.summary.succeeded
-        ):
-            return "client", ours[0]
-    return "missed", "; ".join(misses)
+    def out_of_money(self, error: CostLimitReached, last_run: Result | None) -> Capacity:
+        return self._outcome("budget", error.finding)  # its folder still says unfinished, and so resumes
 
+    @property
+    def most_seconds(self) -> float:
+        """The longest that its runs can send for, all together."""
+        of_one = self.duration or (math.inf if self.by == "speed" else _LONGEST_DEFAULT_SECONDS)
+        return min(self.max_runs * of_one, self.max_seconds)
 
-def _misses(result: Result) -> Iterator[str]:
-    for outcome in result.summary.objectives:
-        if not outcome.met:
-            yield f"{outcome.objective}: " + ("unknown" if outcome.value is None else f"{outcome.value:.4g}")
-    if any(finding.code == "queue_growing" for finding in result.findings):
-        yield "the queue was still growing"
+    def plan(self) -> dict[str, Any]:
+        """Return what must stay the same for the search to resume. Its budget may change."""
+        return {
+            "backend": describe(self.backend),
+            "workload": describe(self.workload) | {"seed": getattr(self.workload, "seed", None)},
+            **{name: getattr(self, name) for name in ("by", "arrivals", "start", "highest", "precision")},
+            **({"repeats": self.repeats} if self.repeats > 1 else {}),
+            **({"model": self.model.to_dict()["started"]} if self.model else {}),
+            **planned_options(self.options),
+        }
 
+    def _first_rate(self) -> Steps[float]:
+        """Return a rate to begin with, from a short run of one stream."""
+        seconds = self.duration or _DEFAULT_SECONDS
+        single = yield from self._run(Concurrency(1), seconds / 4)
+        if not single.summary.succeeded:
+            self._folder.set_aside(stored.run_name(self._runs))
+            raise ConfigError(" ".join(f"{f.message} {f.remedy}" for f in single.findings[:2]))
+        turns = fill_nan(data_of(single).records.columns.turn, 1).max()
+        return GROWTH * (single.summary.requests_per_second or 1 / seconds) / int(turns)
 
-def _at_best(record: RequestRecord) -> RequestRecord:
-    """As if every delay that may have been ours was."""
-    lag, later_tokens = record.client_lag, sum(record.chunk_tokens[1:]) or 1
-    return evolve(
-        record,
-        due_at=None,
-        ttft=record.ttft and record.ttft - lag,
-        latency=record.latency and record.latency - lag,
-        tpot=record.tpot and record.tpot - lag / later_tokens,
-    )
+    def _run_trial(self, level: float) -> Steps[None]:
+        is_new = not self._next_is_saved()
+        result = yield from self._run(self._load_at(level), self._seconds_at(level))
+        name = stored.run_name(self._runs)
+        # A saved run keeps its level, which differs if an earlier run had to be made again.
+        if not (level := result.settings.load.get(self.by, 0)):
+            raise ConfigError(f"{name} in {self.out} belongs to another search; choose another folder")
+        try:
+            verdict, reason = verdict_on(result)
+        except ConfigError:
+            self._folder.set_aside(name)
+            raise
+        may_be_down = is_new and verdict != "client" and ended_in_failure(result)
+        if may_be_down and (why := (yield from self._why_down())):
+            verdict, reason, self._is_down = "unknown", why, True
+        self._trials.append(Trial(level, verdict, reason, result))
+        self._estimate = estimate_capacity(self._trials, self.by)
+        if self._folder.has_result(name):
+            self._saved_trials.append(stored.SavedTrial(self._runs, level, verdict, reason))
+
+    def _load_at(self, level: float) -> Load:
+        if self.by == "concurrency":
+            return Concurrency(int(level))
+        return Rate(float(level), arrivals=self.arrivals) if self.by == "rate" else Replay(float(level))
+
+    def _why_down(self) -> Steps[str | None]:
+        """Return why the server fails even a few requests, or None if it only could not take the load."""
+        options: dict[str, Any] = {"requests": _PROBES, "warmup": 0, "timeout": self.options["timeout"]}
+        options |= {"max_cost": self.options["max_cost"], "prices": self.options["prices"]}
+        load, purpose = Concurrency(_PROBES, ramp=0), f"probe {self._runs}"
+        try:
+            probe: Result = yield RunWanted(self.backend, self.workload, load, options, purpose)
+        except LLMPerfError as error:
+            return f"the server no longer answers: {error}"
+        if probe.summary.succeeded or probe.summary.rate_limited:
+            return None
+        return f"the server fails without load too: {probe.findings[0].message}"
+
+    def _seconds_at(self, level: float) -> float | None:
+        """Return how long a trial sends. Once the limit is near, the default is long enough to judge by."""
+        if self.by == "speed":
+            return self.duration or (None if self.max_seconds == math.inf else self._seconds_left)
+        if self.duration or not any(trial.verdict == "missed" for trial in self._trials):
+            return self.duration or _DEFAULT_SECONDS
+        wanted = max(
+            samples_for(map(str, self.options["objectives"])), _REQUESTS_AGAINST_LUCK if self._estimate else 0
+        )
+        rate = level if self.by == "rate" else self._trials[-1].result.summary.requests_per_second or 1
+        return min(
+            max(math.ceil(wanted / rate), _DEFAULT_SECONDS), _LONGEST_DEFAULT_SECONDS, self._seconds_left
+        )
+
+    def _run(self, load: Load, seconds: float | None) -> Steps[Result]:
+        self._runs += 1
+        name, options = stored.run_name(self._runs), {**self.options, "duration": seconds}
+        result: Result = yield RunWanted(self.backend, self.workload, load, options, purpose=name, name=name)
+        return result
+
+    def _next_is_saved(self) -> bool:
+        return self._folder.has_result(stored.run_name(self._runs + 1))
+
+    @property
+    def _seconds_left(self) -> float:
+        return max(self.max_seconds - self.seconds_spent, 1e-9)
+
+    def _runs_left(self) -> int:
+        seconds = self.duration or _DEFAULT_SECONDS
+        if self.by == "speed" and not self.duration:  # as long as the trace has taken so far, at its slowest
+            seconds = max([1e-9, *(trial.result.summary.window or 0 for trial in self._trials)])
+        by_time = self._seconds_left / seconds if self._trials else math.inf
+        return max(int(min(self.max_runs - self._runs, by_time)), self._next_is_saved())
+
+    def _levels_left(self) -> int:
+        return math.ceil(self._runs_left() / self.repeats)
+
+    def _finish(self, stopped_by: StoppedBy) -> Capacity:
+        verdicts = {trial.verdict for trial in self._trials}
+        return self._save("unknown" if "unknown" in verdicts and "met" not in verdicts else stopped_by)
+
+    def _save(self, stopped_by: StoppedBy) -> Capacity:
+        if self._saved_trials:  # the folder lists only trials whose files are whole
+            ending = stopped_by if len(self._saved_trials) == len(self._trials) else "unfinished"
+            search = stored.SavedSearch(self.by, ending, self._saved_trials, self._estimate)
+            stored.write_search(self._folder, search)
+        return self._outcome(stopped_by)
+
+    def _outcome(self, stopped_by: StoppedBy, *findings: Finding) -> Capacity:
+        return Capacity(
+            by=self.by,
+            trials=tuple(self._trials),
+            stopped_by=stopped_by,
+            estimate=self._estimate,
+            own_findings=(*findings, *self._folder.findings),
+        )

@@ -9,14 +9,15 @@ from typing import Literal
 
 from attrs import evolve
 
-from llmperf_sdk._errors import ConfigError, check_amount, check_choice, check_count
-from llmperf_sdk._studies.cells import Cell
+from llmperf_sdk._core.errors import ConfigError, check_amount, check_choice, check_count
+from llmperf_sdk._core.results.findings.replies import was_prompt_cut
+from llmperf_sdk._studies.cells import Cell, Sweep
 from llmperf_sdk._studies.runtime import RuntimeModel
 
 Size = tuple[int, int]
 Times = Mapping[Size, float]
 _MAX_KNOTS = 40
-_ENOUGH_FOR_A_BAND = 20
+_MIN_SAMPLES_FOR_BAND = 20
 
 
 def fit_runtime(
@@ -25,14 +26,20 @@ def fit_runtime(
     method: Literal["interpolated", "helm"] = "interpolated",
     denoise: bool = False,
 ) -> RuntimeModel:
-    """Fit a sweep of one target and one load, or (prompt_tokens, output_tokens, seconds) triples.
+    """Fit a model that predicts a request's latency from its prompt and output lengths.
 
-    Only replies of the full length count. Each size stands for its mean time, or with ``denoise`` for its
-    fastest. "helm" is HELM's procedure, rounding and all; with ``denoise`` it also splits off the overhead.
+    ``cells`` is a sweep of one target and one load, or (prompt_tokens, output_tokens, seconds) triples.
+
+    Only whole prompts with replies of the full length count. Each size stands for its mean time, or with
+    ``denoise`` for its fastest. "helm" is HELM's procedure, rounding and all; with ``denoise`` it also splits
+    off the overhead.
     """
     check_choice("method", method, ("interpolated", "helm"))
+    if not isinstance(cells, Iterable) or isinstance(cells, str):
+        raise ConfigError("give a sweep, or (prompt_tokens, output_tokens, seconds) triples")
+    given: list[Cell | tuple[int, int, float]] = list(cells)
     samples = defaultdict(list)
-    for prompt_tokens, output_tokens, seconds in _triples(cells):
+    for prompt_tokens, output_tokens, seconds in _triples(given):
         samples[prompt_tokens, output_tokens].append(seconds)
     if len({output_tokens for _, output_tokens in samples}) < 2:
         raise ConfigError(
@@ -47,31 +54,31 @@ def fit_runtime(
     if model.per_output_token < 0:
         raise ConfigError("longer outputs took less time here; measure more requests, or longer outputs")
     ratios = [
-        seconds / guess
-        for size, guess in predicted.items()
+        seconds / prediction
+        for size, prediction in predicted.items()
         for seconds in ([times[size]] if denoise else samples[size])
     ]
-    cuts = quantiles(ratios, n=40) if len(ratios) >= _ENOUGH_FOR_A_BAND else None
+    cuts = quantiles(ratios, n=40) if len(ratios) >= _MIN_SAMPLES_FOR_BAND else None
     slowdowns = [fmean(values) / min(values) for values in samples.values() if len(values) > 1]
+    errors = [abs(prediction / times[size] - 1) for size, prediction in predicted.items()]
     return evolve(
         model,
-        held_out_error=fmean(abs(guess / times[size] - 1) for size, guess in predicted.items())
-        if predicted
-        else None,
+        held_out_error=fmean(errors) if errors else None,
         error_band=(min(cuts[0], 1.0), max(cuts[-1], 1.0)) if cuts else None,
         contention=fmean(slowdowns) if slowdowns else None,
         longest_output=max(output_tokens for _, output_tokens in times),
+        findings=Sweep(cells=tuple(cell for cell in given if isinstance(cell, Cell))).findings,
     )
 
 
-def _triples(cells: Iterable[Cell] | Iterable[tuple[int, int, float]]) -> Iterator[tuple[int, int, float]]:
-    if not isinstance(cells, Iterable) or isinstance(cells, str):
-        raise ConfigError("give a sweep, or (prompt_tokens, output_tokens, seconds) triples")
+def _triples(cells: Iterable[Cell | tuple[int, int, float]]) -> Iterator[tuple[int, int, float]]:
     conditions = set()
     for cell in cells:
         if not isinstance(cell, Cell):
             yield _checked(cell)
             continue
+        if cell.prompt_tokens is None or cell.output_tokens is None:
+            raise ConfigError("a fit needs a sweep of prompt_tokens and output_tokens, not one of workloads")
         conditions.add((cell.target, cell.concurrency, cell.rate))
         if len(conditions) > 1:
             raise ConfigError(
@@ -84,10 +91,11 @@ def _triples(cells: Iterable[Cell] | Iterable[tuple[int, int, float]]) -> Iterat
 def full_length_latencies(cell: Cell) -> list[float]:
     if cell.result is None:
         return []
-    ok = cell.result.records._columns.ok
+    ok = cell.result.records.columns.ok
     # A tokenizer's count of generated text can be off, so there the finish reason decides.
     trusted = ~ok.has("output_counted_by", "server") & ok.has("finish_reason", "length")
-    return list(ok[(trusted | (ok.output_tokens == cell.output_tokens)) & (ok.latency > 0)].latency.tolist())
+    is_whole = (trusted | (ok.output_tokens == cell.output_tokens)) & ~was_prompt_cut(ok)
+    return list(ok[is_whole & (ok.latency > 0)].latency.tolist())
 
 
 def _checked(triple: object) -> tuple[int, int, float]:
@@ -101,17 +109,17 @@ def _checked(triple: object) -> tuple[int, int, float]:
 
 
 def _held_out(times: Times, fit: Callable[[Times], RuntimeModel]) -> Iterator[tuple[Size, float]]:
-    """Each inner prompt length is predicted by a fit that never saw it."""
+    """Yield a prediction for each size with an inner prompt length, from a fit that left that length out."""
     inner = sorted({prompt_tokens for prompt_tokens, _ in times})[1:-1]
     for left_out in inner[:: len(inner) // _MAX_KNOTS + 1]:
         with suppress(ConfigError):  # the rest may be too few to fit
             model = fit({size: seconds for size, seconds in times.items() if size[0] != left_out})
-            guesses = ((size, model.predict(*size)) for size in times if size[0] == left_out)
-            yield from ((size, guess) for size, guess in guesses if guess > 0)
+            predictions = ((size, model.predict(*size)) for size in times if size[0] == left_out)
+            yield from ((size, prediction) for size, prediction in predictions if prediction > 0)
 
 
 def _fit_helm(times: Times, denoise: bool) -> RuntimeModel:
-    """The form behind HELM's published parameters: a line for each prompt length, rounded to milliseconds."""
+    """Fit as for HELM's published parameters: a line for each prompt length, rounded to milliseconds."""
     import numpy as np
 
     def line(points: list[tuple[int, float]]) -> tuple[float, float]:
@@ -137,20 +145,20 @@ def _fit_helm(times: Times, denoise: bool) -> RuntimeModel:
 
 
 def _fit_interpolated(times: Times) -> RuntimeModel:
-    """Least squares on relative error, so that long requests do not drown out short ones."""
+    """Fit by least squares on relative error, so that long requests do not drown out short ones."""
     import numpy as np
 
     prompt, output = np.array(list(times), dtype=float).T
     seconds = np.array(list(times.values()))
     sizes = np.unique(prompt)
-    # Scattered data have a length of their own in each row, and cannot pay for a cost for each.
+    # Scattered data have another prompt length in each row: too few rows to fit a cost for each length.
     wanted = min(len(sizes), _MAX_KNOTS, max(2, len(times) // 2))
     knots = sizes[np.unique(np.linspace(0, len(sizes) - 1, wanted).round().astype(int))]
-    hats = [np.interp(prompt, knots, unit) for unit in np.eye(len(knots))]
+    basis = [np.interp(prompt, knots, unit) for unit in np.eye(len(knots))]
     decoding = [output - 1, (output - 1) * (prompt + output / 2)]
     # With one prompt length, only the output's own growth would show the context's cost: too little to tell.
     for terms in (2, 1) if len(knots) > 1 else (1,):
-        design = np.column_stack([*hats, *decoding[:terms]]) / seconds[:, None]
+        design = np.column_stack([*basis, *decoding[:terms]]) / seconds[:, None]
         scale = np.linalg.norm(design, axis=0)
         weights, _, rank, _ = np.linalg.lstsq(design / scale, np.ones(len(seconds)), rcond=1e-9)
         weights /= scale

@@ -8,31 +8,42 @@ from typing import Literal
 
 from attrs import field, frozen
 
-from llmperf_sdk._errors import check_count
-from llmperf_sdk._results.table import aligned, milliseconds
+from llmperf_sdk._core.errors import check_count
+from llmperf_sdk._core.protocols import Finding
+from llmperf_sdk._render.notebook import pretty, section
+from llmperf_sdk._render.text import aligned, finding_lines, milliseconds
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, repr=False)
 class RuntimeModel:
-    """Times are seconds. A request takes its prompt's cost, plus a cost for each token after the first."""
+    """Predicts a request's latency: its prompt's cost, plus a cost for each output token after the first.
+
+    All times are seconds. ``fit_runtime`` makes one.
+    """
 
     method: Literal["interpolated", "helm"]
+    """How it was fitted."""
     prompt_costs: dict[int, float] = field(hash=False)
-    """To the first token, for each measured prompt length."""
+    """Seconds to the first token, for each measured prompt length."""
     per_output_token: float
+    """Seconds for each output token after the first."""
     per_context_token: float = 0.0
-    """What each token of context adds to the cost of an output token."""
+    """Seconds that each token of context adds to the cost of an output token."""
     overhead: float | None = None
-    """Split off from the prompt costs by HELM's denoising."""
+    """Fixed seconds for each request, which HELM's denoising splits off from the prompt costs."""
     held_out_error: float | None = None
     """The mean relative error on prompt lengths that were left out of the fit, one at a time."""
     error_band: tuple[float, float] | None = None
-    """What 95% of those held-out requests took, as a multiple of the prediction."""
+    """The range of 95% of the held-out latencies, as multiples of the prediction."""
     contention: float | None = None
-    """The mean time over the fastest, among requests of one size. 1 means an undisturbed server."""
+    """The mean latency divided by the fastest, among requests of one size. 1 means an undisturbed server."""
     longest_output: int | None = None
+    """The longest output that was measured, in tokens."""
+    findings: tuple[Finding, ...] = field(default=(), eq=False)
+    """The findings of the cells that it was fitted to."""
 
     def predict(self, prompt_tokens: int, output_tokens: int) -> float:
+        """Return the predicted latency of a request with these lengths, in seconds."""
         check_count("prompt_tokens", prompt_tokens, 0)
         check_count("output_tokens", output_tokens, 0)
         steps = max(output_tokens - 1, 0)
@@ -40,7 +51,10 @@ class RuntimeModel:
         return self._prompt_cost(prompt_tokens) + steps * step + (self.overhead or 0.0)
 
     def interval(self, prompt_tokens: int, output_tokens: int) -> tuple[float, float] | None:
-        """Where 95% of such requests should fall. None outside the measured sizes, or with too few data."""
+        """Return the range, in seconds, in which 95% of such requests should fall.
+
+        It is None outside the measured sizes, or with too few data.
+        """
         measured = min(self.prompt_costs) <= prompt_tokens <= max(self.prompt_costs)
         if self.error_band is None or not measured or output_tokens > (self.longest_output or 0):
             return None
@@ -49,7 +63,7 @@ class RuntimeModel:
 
     @property
     def per_prompt_token(self) -> float | None:
-        """The slope of a straight line through the prompt costs."""
+        """Seconds for each prompt token: the slope of a straight line through the prompt costs."""
         sizes = list(self.prompt_costs)
         return linear_regression(sizes, list(self.prompt_costs.values())).slope if len(sizes) > 1 else None
 
@@ -64,14 +78,32 @@ class RuntimeModel:
         return max(0.0, costs[above] + max(self.per_prompt_token or 0.0, 0.0) * (tokens - above))
 
     def __str__(self) -> str:
+        return "\n".join(
+            chain(self._notes(), [""], aligned(self._rows()), finding_lines(self._grave_findings()))
+        )
+
+    def __repr__(self) -> str:
+        return f"<RuntimeModel of {len(self.prompt_costs)} prompt lengths: {next(self._notes())}>"
+
+    def _repr_html_(self) -> str:
+        fit, *notes = self._notes()
+        return section(fit, notes, [self._rows()], (), self._grave_findings())
+
+    _repr_pretty_ = pretty
+
+    def _rows(self) -> list[list[str]]:
         rows = [[str(size), milliseconds(cost)] for size, cost in sorted(self.prompt_costs.items())]
-        return "\n".join(chain(self._notes(), [""], aligned([["prompt tokens", "cost (ms)"], *rows])))
+        return [["prompt tokens", "cost (ms)"], *rows]
+
+    def _grave_findings(self) -> list[Finding]:
+        # A fit uses mean or fastest latencies, so what bears only on percentiles or rates does not matter.
+        return [found for found in self.findings if found.code not in ("too_few_samples", "short_window")]
 
     def _notes(self) -> Iterator[str]:
-        context = f", and {self.per_context_token * 1e6:.3g} ms more for each 1,000 of context"
-        yield f"{self.method} fit: {milliseconds(self.per_output_token)} ms for each output token" + (
-            context * bool(self.per_context_token)
-        )
+        fit = f"{self.method} fit: {milliseconds(self.per_output_token)} ms for each output token"
+        if self.per_context_token:
+            fit += f", and {self.per_context_token * 1e6:.3g} ms more for each 1,000 of context"
+        yield fit
         if self.overhead is not None:
             yield f"overhead: {milliseconds(self.overhead)} ms"
         if self.held_out_error is not None:

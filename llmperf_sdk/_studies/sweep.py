@@ -1,45 +1,51 @@
-"""Runs a grid of cells, saving each as it ends."""
+"""Runs a grid of cells, and saves each as it ends."""
 
-import json
 import os
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from random import Random
-from typing import Any, Literal
+from typing import Literal, Unpack
 
-from attrs import asdict, evolve
+from attrs import evolve
 
-from llmperf_sdk._engine.run import run
-from llmperf_sdk._errors import ConfigError, LLMPerfError, check_count
-from llmperf_sdk._plan.counting import Count
-from llmperf_sdk._plan.loads import Concurrency, Rate
-from llmperf_sdk._plan.sources import Text
-from llmperf_sdk._protocols.executor import Executor
-from llmperf_sdk._results.file import writing
-from llmperf_sdk._results.objective import Objective
-from llmperf_sdk._studies import cells as stored
-from llmperf_sdk._studies.cells import Cell, Sweep, cell_path
-from llmperf_sdk._studies.grid import Grid, Target, workers_for
+from llmperf_sdk._core.engine.options import SHARED_OPTIONS, SharedOptions, check_names, spell_out_options
+from llmperf_sdk._core.errors import ConfigError, LLMPerfError, check_seed
+from llmperf_sdk._core.loads import Concurrency, Rate, Replay
+from llmperf_sdk._core.protocols import Finding, Workload
+from llmperf_sdk._core.results.objective import Objective
+from llmperf_sdk._prompts.counting import Count
+from llmperf_sdk._prompts.sources import Text
+from llmperf_sdk._result import Result
+from llmperf_sdk._studies import sweep_folder
+from llmperf_sdk._studies.cells import NOT_RUN, Cell, Sweep, was_cut_short, why_empty
+from llmperf_sdk._studies.driver import RunWanted, Steps, Study, Update, asynchronous, blocking
+from llmperf_sdk._studies.folder import StudyFolder
+from llmperf_sdk._studies.grid import Grid
+from llmperf_sdk._studies.spending import CostLimitReached
+from llmperf_sdk._studies.stored_plan import SWEEP_FILE, check_unchanged
+from llmperf_sdk._target import Target
 
-DEFAULT_REQUESTS = 10
 _SATURATED = "not sent: the server was saturated at a lower load"
-_WORTHWHILE_GAIN = 1.1
+_INTERRUPTED = Finding(
+    "interrupted",
+    "The sweep stopped before its end.",
+    "If it has an output folder, the same call resumes it.",
+)
+_MIN_THROUGHPUT_GAIN = 1.1
 
 
-def sweep(
+@spell_out_options
+def _plan_sweep(
     targets: Mapping[str, Target],
     *,
-    prompt_tokens: Iterable[int] | int,
-    output_tokens: Iterable[int] | int,
-    loads: Iterable[Concurrency | Rate] | Literal["auto"] = (Concurrency(1),),
+    prompt_tokens: Iterable[int] | int | None = None,
+    output_tokens: Iterable[int] | int | None = None,
+    workloads: Mapping[str, Workload] | None = None,
+    loads: Iterable[Concurrency | Rate | Replay] | Literal["auto"] = (Concurrency(1),),
     repeats: int = 1,
     requests: int | None = None,
     duration: float | None = None,
-    warmup: int = 0,
-    timeout: float = 600,
-    retries: int = 0,
     objectives: Iterable[Objective | str] = (),
     count: Count = "model",
     text: Text = "prose",
@@ -48,140 +54,158 @@ def sweep(
     seed: int | None = None,
     out: str | PathLike[str] | None = None,
     progress: Callable[[Cell, int], object] | None = None,
-    workers: int = 1,
-    executor: str | Executor | None = None,
     dry_run: bool = False,
-) -> Sweep:
-    """Run every combination of targets, lengths and loads, interleaved, each with fresh prompts.
+    **options: Unpack[SharedOptions],
+) -> Study[Sweep]:
+    """Run every combination of targets, lengths or workloads, and loads, each with fresh prompts.
 
-    A cell that fails is recorded, and the rest go on. Options not named here are those of ``run`` and
-    ``Synthetic``, for each cell.
+    A cell that fails is recorded, and the rest go on. Arguments that are not described here are those of
+    ``run`` and ``Synthetic``. On Ctrl-C, the KeyboardInterrupt's ``result`` holds the sweep so far.
 
     Args:
+        workloads: any workloads by name, in place of the lengths. Each target counts them with its tokenizer.
         loads: "auto" doubles the concurrency until throughput stops growing.
-        requests: 10, if there is no ``duration`` either.
+        requests: how many to send in each cell. With no ``duration`` either, it is 10, or more as the
+            cell's load and the objectives' percentiles need.
         where: keeps only the cells for which it is true.
         out: a folder. Calling again with the same one resumes, and a changed plan is an error.
         progress: called with each cell as it ends, and the number of cells that are left.
-        workers: a cell of fewer streams or requests uses fewer.
-        dry_run: check the plan and give its cells, but send and write nothing.
+        dry_run: check the plan and return its cells, but send and write nothing.
     """
-    if requests is None and duration is None:
-        requests = DEFAULT_REQUESTS
+    check_names(options, SHARED_OPTIONS)
     grid = Grid(
         targets=targets,
         prompt_tokens=prompt_tokens,
         output_tokens=output_tokens,
+        workloads=workloads,
         loads=loads,
         repeats=repeats,
-        requests=requests,
-        duration=duration,
-        warmup=warmup,
-        timeout=timeout,
-        retries=retries,
-        workers=workers,
-        executor=executor,
-        objectives=objectives,
+        options={"requests": requests, "duration": duration, "objectives": objectives, **options},
         count=count,
         text=text,
         temperature=temperature,
         where=where,
     )
     grid.check()
-    if seed is not None:
-        check_count("seed", seed, 0)
+    check_seed(seed)
     if not isinstance(out, str | PathLike | None):
         raise ConfigError("out must be a path")
-    folder = None if out is None else Path(out)
-    earlier = stored.read_plan(folder) if folder and (folder / stored.PLAN_FILE).exists() else None
-    if seed is None:
-        seed = earlier.get("seed", 0) if earlier else secrets.randbits(48)
-    if not (cells := grid.cells(seed)):
-        raise ConfigError("where leaves no cell to run")
-    header = _header(grid, cells, seed)
-    if folder and earlier:
-        _check_unchanged(folder, earlier, header)
-        cells = [_resumed(folder, cell) for cell in cells]
-    elif folder and not dry_run:
-        _start(folder, header)
-    pending = [cell for cell in cells if cell.result is None]
-    for done, cell in enumerate(pending, 1):
-        if dry_run:
-            cells[cell.index] = evolve(cell, error=grid.too_long(cell))
-            continue
-        cells[cell.index] = _measure(grid, cell, cells, seed, folder)
-        if progress:
-            progress(cells[cell.index], len(pending) - done)
-    return Sweep(cells=tuple(cells), plan=header["plan"], seed=seed)
+    return _SweepStudy(grid, seed, None if out is None else Path(out), progress, dry_run)
 
 
-def _header(grid: Grid, cells: Sequence[Cell], seed: int) -> dict[str, Any]:
-    places = [asdict(cell, filter=lambda field, _: field.name not in ("result", "error")) for cell in cells]
-    header = {"format": stored.FORMAT, "version": stored.VERSION, "seed": seed, "plan": grid.describe()}
-    plain: dict[str, Any] = json.loads(json.dumps(header | {"cells": places}))
-    return plain
+sweep = blocking("sweep", _plan_sweep)
+asweep = asynchronous("asweep", _plan_sweep)
 
 
-def _start(folder: Path, header: Mapping[str, Any]) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ConfigError(f"cannot make the folder {folder}: {error.strerror}") from None
-    if any(folder.glob("cell-*")):
-        raise ConfigError(f"{folder} has cells but no {stored.PLAN_FILE}; choose another folder")
-    with writing(folder / stored.PLAN_FILE, overwrite=True) as stream:
-        stream.write(json.dumps(header, indent=1).encode())
+class _SweepStudy(Study[Sweep]):
+    def __init__(
+        self,
+        grid: Grid,
+        seed: int | None,
+        path: Path | None,
+        progress: Callable[..., object] | None,
+        dry_run: bool,
+    ) -> None:
+        self._grid, self._given_seed, self._path, self._dry_run = grid, seed, path, dry_run
+        self.out, self.progress = None if dry_run else path, progress
+        self._cells: list[Cell] = []
+        self._running: Cell | None = None
 
+    def steps(self, folder: StudyFolder) -> Steps[Sweep]:
+        self._folder = folder
+        cells = self._open()
+        pending = [cell for cell in cells if cell.result is None]
+        if self._dry_run:
+            return self._outcome(c if c.result else evolve(c, error=self._grid.too_long(c)) for c in cells)
+        if pending:
+            folder.check_writable()
+        self._cells = cells
+        for done, cell in enumerate(pending, 1):
+            cells[cell.index] = yield from self._measure(cell)
+            self._running = None
+            yield Update((cells[cell.index], len(pending) - done))
+        return self._outcome(cells)
 
-def _check_unchanged(folder: Path, earlier: Mapping[str, Any], header: Mapping[str, Any]) -> None:
-    def changes(before: Any, after: Any, path: str) -> list[str]:
-        if isinstance(before, dict) and isinstance(after, dict):
-            return [
-                c for key in before | after for c in changes(before.get(key), after.get(key), f"{path}.{key}")
-            ]
-        return [] if before == after else [f"{path[1:]} was {before!r:.80} and is {after!r:.80}"]
+    def so_far(self, error: BaseException, last_run: Result | None) -> Sweep | None:
+        if not self._cells:
+            return None
+        return self._cut_short(last_run, "interrupted", _INTERRUPTED)
 
-    before, after = ({**side["plan"], "seed": side.get("seed")} for side in (earlier, header))
-    found = changes(before, after, "")
-    if found or earlier["cells"] != header["cells"]:
-        what = "; ".join(found) or "it has other cells"
-        raise ConfigError(f"the plan has changed since {folder} was begun: {what}. Choose another folder")
+    def out_of_money(self, error: CostLimitReached, last_run: Result | None) -> Sweep:
+        has_records = last_run is not None and bool(last_run.records)
+        why = "cut short by max_cost" if has_records else NOT_RUN
+        return self._cut_short(last_run if has_records else None, why, error.finding)
 
+    def _cut_short(self, last_run: Result | None, why: str, finding: Finding) -> Sweep:
+        if self._running:
+            self._cells[self._running.index] = evolve(self._running, result=last_run, error=why)
+        cells = (c if c.result or c.error else evolve(c, error=NOT_RUN) for c in self._cells)
+        return self._outcome(cells, finding)
 
-def _resumed(folder: Path, cell: Cell) -> Cell:
-    result, why = stored.read_outcome(folder, cell.index)
-    return cell if result is None else evolve(cell, result=result, error=why)
+    def _open(self) -> list[Cell]:
+        """Return the plan's cells, with the results that the folder already has."""
+        path = self._path
+        earlier = sweep_folder.read_plan(path) if path and os.path.exists(path / SWEEP_FILE) else None
+        if earlier:
+            self._grid = self._grid.as_begun(earlier["plan"])
+        seed = self._given_seed
+        if seed is None:
+            seed = earlier.get("seed", 0) if earlier else secrets.randbits(48)
+        if not (cells := self._grid.cells(seed)):
+            raise ConfigError("the where filter leaves no cell to run")
+        self._header = header = sweep_folder.header(self._grid.describe(), cells, seed)
+        if not (path and earlier):
+            if self._folder.path:
+                sweep_folder.check_unused(self._folder.path)
+            self._folder.set_plan(SWEEP_FILE, header)
+            return cells
+        check_unchanged(
+            path, earlier["plan"] | {"seed": earlier.get("seed")}, header["plan"] | {"seed": seed}
+        )
+        if earlier["cells"] != header["cells"]:
+            raise ConfigError(
+                f"the plan has changed since {path} was begun: it has other cells. Choose another folder"
+            )
+        saved = StudyFolder(path)
+        return [self._kept(cell, sweep_folder.with_result(cell, saved)) for cell in cells]
 
+    def _kept(self, planned: Cell, saved: Cell) -> Cell:
+        """Return the saved cell, or the planned one if it has to be run again."""
+        if saved.result is None or (saved.result.summary.succeeded and not was_cut_short(saved.result)):
+            return saved
+        self._folder.set_aside(sweep_folder.cell_name(saved))
+        return planned
 
-def _measure(grid: Grid, cell: Cell, cells: Sequence[Cell], seed: int, folder: Path | None) -> Cell:
-    why = grid.too_long(cell) or (_SATURATED if grid.automatic and _is_saturated(cell, cells) else None)
-    if why is None:
-        try:
-            return _run(grid, cell, seed, folder)
-        except LLMPerfError as error:  # nothing was measured, so a resumed sweep tries again
-            why = str(error)
-    if folder:
-        with writing(cell_path(folder, cell.index, ".txt"), overwrite=True) as stream:
-            stream.write(why.encode(errors="replace"))
-    return evolve(cell, error=why)
+    def _measure(self, cell: Cell) -> Steps[Cell]:
+        grid, name = self._grid, sweep_folder.cell_name(cell)
+        why = grid.too_long(cell)
+        if why is None and grid.automatic and _is_saturated(cell, self._cells):
+            why = _SATURATED
+        if why is None:
+            self._running = cell
+            backend, workload = grid.targets[cell.target].backend, grid.workload(cell, self._header["seed"])
+            try:
+                result = yield RunWanted(
+                    backend, workload, grid.load(cell), grid.run_options(cell), str(cell.index), name
+                )
+            except LLMPerfError as error:  # nothing was measured, so a resumed sweep tries again
+                why = str(error)
+            else:
+                if not self._folder.has_result(name):
+                    self._folder.write(f"{name}.txt", b"it was measured, but its file could not be written")
+                return evolve(cell, result=result, error=why_empty(result))
+        self._folder.write(f"{name}.txt", why.encode(errors="replace"))
+        return evolve(cell, error=why)
 
-
-def _run(grid: Grid, cell: Cell, seed: int, folder: Path | None) -> Cell:
-    # An interrupted try is kept. Its prompts are in the server's cache, so they are not used again.
-    tries = len(list(folder.glob(cell_path(folder, cell.index, ".try*").name))) if folder else 0
-    partial = cell_path(folder, cell.index, f".try{tries}.jsonl") if folder else None
-    workload = grid.workload(cell, Random(f"{seed} {cell.index} {tries}").getrandbits(48))
-    load, options = grid.load(cell), grid.run_options(cell)
-    workers = workers_for(load, grid.workers, options["requests"])
-    result = run(grid.targets[cell.target].backend, workload, load, out=partial, workers=workers, **options)
-    if folder and partial and all(finding.code != "write_failed" for finding in result.findings):
-        os.replace(partial, cell_path(folder, cell.index))
-        cell_path(folder, cell.index, ".txt").unlink(missing_ok=True)
-    return evolve(cell, result=result, error=stored.why_empty(result))
+    def _outcome(self, cells: Iterable[Cell], *findings: Finding) -> Sweep:
+        plan, seed = self._header["plan"], self._header["seed"]
+        return Sweep(
+            cells=tuple(cells), plan=plan, seed=seed, own_findings=(*findings, *self._folder.findings)
+        )
 
 
 def _is_saturated(cell: Cell, cells: Sequence[Cell]) -> bool:
-    """Two doublings in a row gained little, or requests failed. The first round decides for all."""
+    """Tell whether lower loads failed, or two doublings gained little. The first round decides for all."""
     below = [
         other
         for other in cells
@@ -190,4 +214,4 @@ def _is_saturated(cell: Cell, cells: Sequence[Cell]) -> bool:
     if any(other.result is None or other.result.summary.failed for other in below):
         return True
     rates = [other.result.summary.requests_per_second or 0.0 for other in below if other.result]
-    return len(rates) >= 3 and max(rates[-2:]) < _WORTHWHILE_GAIN * max(rates[:-2])
+    return len(rates) >= 3 and max(rates[-2:]) < _MIN_THROUGHPUT_GAIN * max(rates[:-2])

@@ -1,4 +1,4 @@
-"""Writes a subject in each format."""
+"""Writes a result, or the outcome of a study, in each export format."""
 
 import json
 import re
@@ -8,15 +8,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from llmperf_sdk._compare.comparison import Comparison
-from llmperf_sdk._errors import ConfigError, LLMPerfError, check_choice
-from llmperf_sdk._results.file import writing
-from llmperf_sdk._results.result import Result
-from llmperf_sdk._studies.capacity import Capacity
+from llmperf_sdk._core.errors import ConfigError, LLMPerfError, check_choice
+from llmperf_sdk._core.writing import Sources, atomic_write, joined_sources
+from llmperf_sdk._result import Result, data_of
 from llmperf_sdk._studies.cells import Sweep
-from llmperf_sdk.export._table import Kind, as_json, table_of
+from llmperf_sdk._studies.trials import Capacity
+from llmperf_sdk._subjects import Subject
+from llmperf_sdk._tables.table import Kind, as_json
+from llmperf_sdk.export._table import table_of
 
-Subject = Result | Comparison | Sweep | Capacity
 # Text that starts with an apostrophe gets one more too, so that removing the first always restores it.
 _FORMULA = re.compile("['\t\r\n]|[\\s\0]*[-=+@\uff0d\uff1d\uff0b\uff20]")
 
@@ -24,24 +24,37 @@ _FORMULA = re.compile("['\t\r\n]|[\\s\0]*[-=+@\uff0d\uff1d\uff0b\uff20]")
 def write(subject: Subject, path: str | PathLike[str], *, overwrite: bool = False) -> None:
     """Write the format that the suffix names: .json holds ``to_dict()``; .csv, .parquet and .arrow a table.
 
-    The table has a row for each request, or for a comparison one for each pair and metric. Times are
+    The table has a row for each request, or else for each pair and metric, target or run. Times are
     seconds. An existing file is an error, unless ``overwrite`` is set.
     """
     _check(subject)
     check_choice("suffix", suffix := Path(path).suffix.lower(), WRITERS)
-    with writing(path, overwrite=overwrite) as stream:
+    sources = () if suffix == ".json" else _sources_of(subject)
+    with atomic_write(path, overwrite=overwrite, sources=sources) as stream:
         WRITERS[suffix](subject, stream)
 
 
 def to_arrow(subject: Subject) -> Any:
-    """The table that ``write`` writes, as a ``pyarrow.Table``."""
+    """Return the table that ``write`` writes, as a ``pyarrow.Table``."""
     _check(subject)
     return _reader(subject).read_all()
 
 
 def _check(subject: object) -> None:
     if not isinstance(subject, Subject):
-        raise ConfigError(f"export a Result, Comparison, Sweep or Capacity, not a {type(subject).__name__}")
+        raise ConfigError(
+            f"can only export a Result, Comparison, Sweep, Capacity, Sizing or History, "
+            f"not a {type(subject).__name__}"
+        )
+
+
+def _sources_of(subject: Subject) -> Sources:
+    """Return where the prompts in a subject's table came from. Tables without requests have none."""
+    if not isinstance(subject, Result | Sweep | Capacity):
+        return ()
+    parts = subject.trials if isinstance(subject, Capacity) else subject
+    runs = [parts] if isinstance(parts, Result) else [part.result for part in parts]
+    return joined_sources(data_of(run).sources for run in runs if run)
 
 
 def _json(subject: Subject, stream: BinaryIO) -> None:
@@ -49,7 +62,7 @@ def _json(subject: Subject, stream: BinaryIO) -> None:
 
 
 def _csv(subject: Subject, stream: BinaryIO) -> None:
-    """By hand, since before Python 3.12 the csv module writes None and empty text alike."""
+    """Write CSV without the csv module, which before Python 3.12 writes None and empty text alike."""
     table = table_of(subject)
     stream.write(",".join(table.kinds).encode() + b"\r\n")
     for batch in table.batches:
@@ -62,7 +75,9 @@ def _csv(subject: Subject, stream: BinaryIO) -> None:
 
 
 def _text(value: str) -> str:
-    return '"' + "'" * bool(_FORMULA.match(value)) + value.replace('"', '""') + '"'
+    if _FORMULA.match(value):
+        value = f"'{value}"
+    return '"' + value.replace('"', '""') + '"'
 
 
 def _nested(value: object) -> str:

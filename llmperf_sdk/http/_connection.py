@@ -3,26 +3,34 @@
 import asyncio
 import socket
 import ssl
-import time
 from contextlib import suppress
-from typing import Any, Self
+from typing import Self
 
 import httptools
 
-from llmperf_sdk.http._exchange import LINGER, Exchange
+from llmperf_sdk.http._connect import connect, discard
+from llmperf_sdk.http._decoder import LINGER, ResponseDecoder
 from llmperf_sdk.http._poller import Poller
-from llmperf_sdk.http._stamps import CONTROL_BYTES, Packets, request_stamps
+from llmperf_sdk.http._reads import Reads
+from llmperf_sdk.http._steady import SHORTEST_GAP
+from llmperf_sdk.http._timestamps import CONTROL_BYTES, Packets
+from llmperf_sdk.http._unread import RESET_SECONDS, reset_follows
 
 _READ_BYTES = 65536
 _MAX_HEAD_BYTES = 2**20
 _MAX_UNDECODED_READS = 64
+# A reply's first and last chunks are read at once, and one too short to have a middle is read so throughout.
+_FIRST_CHUNKS, _LAST_CHUNKS, _FEWEST_STEADY_CHUNKS = 3, 2, 8
+_NOTHING = memoryview(b"")
+_NEVER = 2**30 - 1
 
 
 class _Tls:
-    """An SSL socket would do the reading itself, and lose the kernel's stamps."""
+    """Runs TLS over memory buffers. An SSL socket would read for itself, and lose the kernel's timestamps."""
 
     def __init__(self, context: ssl.SSLContext, host: str) -> None:
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        context.set_alpn_protocols(["http/1.1"])  # the caller's context may have been used for HTTP/2
         self._session = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
         self.closed = False
 
@@ -57,7 +65,7 @@ class _Tls:
 
 
 class _Response:
-    """httptools calls the ``on_`` methods."""
+    """Collects one response at a time. httptools calls the ``on_`` methods."""
 
     def __init__(self) -> None:
         self.body: list[bytes] = []
@@ -65,10 +73,11 @@ class _Response:
         self.parser = httptools.HttpResponseParser(self)
 
     def expect(self) -> None:
-        """Before each request."""
+        """Get ready for the next response."""
         self.headers: dict[str, str] = {}
         self.head_bytes = 0
         self.status: int | None = None
+        self.is_chunked = False
         self.complete = False
         self.reusable = False
 
@@ -83,7 +92,7 @@ class _Response:
 
     def on_headers_complete(self) -> None:
         if (status := self.parser.get_status_code()) >= 200:
-            self.status = status
+            self.status, self.is_chunked = status, self.headers.get("transfer-encoding") == "chunked"
         else:
             self.headers.clear()
 
@@ -104,82 +113,92 @@ class Connection:
         self._packets = Packets(sock)
         self._response = _Response()
         self.is_open = True
-        self._unsent = memoryview(b"")
-        self._exchange: Exchange | None = None
-        self._reads: list[tuple[bytes, float, float | None, bool]] = []
+        self._unsent = _NOTHING
+        self._was_used = self._was_reset = False
+        self._half_closed: socket.socket | None = None
+        self.request_was_unread = True
+        """Whether the server surely did not read the last request, which may then be sent again."""
+        self._decoder: ResponseDecoder | None = None
+        self._reads = Reads()
+        self._chunks = self._review_at = 0
+        self._is_steady = False
+        self._latest = 0.0
         self._lingering: asyncio.Handle | None = None
         poller.watch(sock, self)
 
     @classmethod
-    async def open(cls, address: Any, context: ssl.SSLContext | None, host: str, poller: Poller) -> Self:
-        family, kind, protocol, _, target = address
-        sock = socket.socket(family, kind, protocol)
+    async def open(cls, host: str, port: int, context: ssl.SSLContext | None, poller: Poller) -> Self:
+        sock = await connect(host, port)
         try:
-            sock.setblocking(False)
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            request_stamps(sock)
-            await poller.loop.sock_connect(sock, target)
             tls = _Tls(context, host) if context else None
             if tls:
                 await tls.handshake(poller, sock)
             return cls(sock, tls, poller)
         except BaseException:
-            poller.loop.remove_reader(sock)
-            poller.loop.remove_writer(sock)
-            sock.close()
+            discard(sock)
             raise
 
-    async def request(self, message: bytes, exchange: Exchange) -> bool:
-        """False if the connection closed without a byte of reply."""
+    async def request(self, head: bytes, body: bytes, decoder: ResponseDecoder) -> bool:
+        """Send a request and read its reply. Return False if the connection closed without a byte of one."""
         if not self.is_open:  # the server hung up as soon as it had accepted
             return False
-        self._exchange = exchange
+        self._decoder, is_reused, self._was_used = decoder, self._was_used, True
         response = self._response
         response.expect()
+        self._chunks, self._review_at = 0, _FIRST_CHUNKS
         self._done: asyncio.Future[str | None] = self._poller.loop.create_future()
-        self._unsent = memoryview(self._tls.encrypt(message) if self._tls else message)
-        exchange.transcript.sent = self._latest = time.perf_counter()
-        self._write()
+        self._unsent = memoryview(self._tls.encrypt(head + body) if self._tls else head + body)
+        decoder.log.sent = self._latest = self._poller.now()
+        self.write(waited=False)
         try:
             broken = await self._done
-            self._poller.catch_up(exchange.transcript.clock)
+            self._poller.catch_up(decoder.log.clock)
+            if not response.head_bytes and is_reused:
+                self.request_was_unread = await self._was_unread(decoder.log.sent)
         except asyncio.CancelledError:
             self.read(None)
             raise
         finally:
             self.decode()
-            self._exchange = None
+            self._end_steadiness()
+            self._decoder = None
+            if self._half_closed:
+                self._half_closed.close()
             if self._lingering:
                 self._lingering.cancel()
                 self._lingering = None
             if self._unsent or not response.reusable:
                 self.close()
         if response.head_bytes:
-            exchange.end(self._latest, broken)
+            decoder.end(self._latest, broken)
         return bool(response.head_bytes)
+
+    async def _was_unread(self, sent: float) -> bool:
+        if self._was_reset:
+            return self._latest - sent < RESET_SECONDS
+        return self._half_closed is not None and await reset_follows(self._half_closed)
 
     def close(self) -> None:
         if self.is_open:
             self.is_open = False
-            if self._unsent:
-                self._poller.loop.remove_writer(self._sock.fileno())
+            self._end_steadiness()
             self._poller.forget(self._sock)
             self._sock.close()
             del self._response.parser  # a cycle, which would wait for the garbage collector
 
-    def _write(self, waited: bool = False) -> None:
+    def write(self, waited: bool = True) -> None:
+        """Send as much of the request as the socket takes."""
         try:
-            self._unsent = self._unsent[self._sock.send(self._unsent) :]
+            # An empty slice would keep the whole message in memory.
+            self._unsent = self._unsent[self._sock.send(self._unsent) :] or _NOTHING
         except BlockingIOError:
             pass
         except OSError:  # the read side tells what happened, and may still hold an early refusal
-            self._unsent = self._unsent[:0]
-        if self._unsent and not waited:
-            self._poller.loop.add_writer(self._sock.fileno(), self._write, True)
-        elif waited and not self._unsent:
-            self._poller.loop.remove_writer(self._sock.fileno())
+            self._unsent, self._was_reset = _NOTHING, True
+        if bool(self._unsent) != waited:
+            self._poller.watch_writing(self._sock, not waited)
 
-    def read(self, blind_since: float | None) -> None:
+    def read(self, stalled_since: float | None) -> None:
         """Receive, stamp and queue. Decoding comes later."""
         try:
             raw, control, _, _ = self._sock.recvmsg(_READ_BYTES, CONTROL_BYTES)
@@ -187,63 +206,101 @@ class Connection:
         except BlockingIOError:
             return
         except OSError as error:
+            self._was_reset = True
             return self._hang_up(f"the connection broke during the reply ({error.strerror})")
         self._packets.reads += 1
         if data:
-            if self._exchange is None or self._response.complete:
+            response, previous = self._response, self._latest
+            if self._decoder is None or response.complete:
                 return self._hang_up(None)  # nobody asked for this
-            stamp = self._poller.stamps.arrival(control, self._latest)
-            self._latest = stamp or time.perf_counter()
-            if blind_since is not None and stamp is not None and not self._packets.may_have_merged():
-                blind_since = None
-            self._parse(self._exchange, data, blind_since, exact=stamp is not None)
+            stamp = self._poller.stamps.arrival(control, previous)
+            self._latest = stamp or self._poller.now()
+            was_chunked, body, fault = response.is_chunked, response.body, None
+            had_head = was_chunked or response.status is not None
+            try:
+                response.parser.feed_data(data)
+            except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+                fault = f"the reply is not valid HTTP: {error}"
+            chunks = len(body)
+            if stalled_since is not None and stamp is not None:
+                # A server writes a chunk at once, so a read of just one has merged with nothing.
+                is_one_chunk = was_chunked and chunks == 1 and data.endswith(body[0], 0, -2)
+                if is_one_chunk or not self._packets.may_have_merged():
+                    stalled_since = None
+            if not had_head:
+                fault = self._take_head(self._decoder, len(data), fault)
+            if chunks:
+                reads = self._reads
+                if not (queued := len(reads.data)):
+                    self._poller.decode_later(self)
+                if stalled_since is not None:
+                    reads.doubts[queued] = stalled_since, stamp is not None
+                reads.data.append(body.pop() if chunks == 1 else b"".join(body))
+                reads.arrivals.append(self._latest)
+                self._chunks += chunks
+                if chunks > 1:
+                    body.clear()
+                    if self._is_steady and stalled_since is None:  # it comes in bursts
+                        self._end_steadiness()
+                if self._chunks >= self._review_at:
+                    self._review((stamp - previous) / chunks if stamp and was_chunked else 0.0)
+                if queued >= _MAX_UNDECODED_READS:
+                    self.decode()
+            if response.complete:
+                self._finish(None)
+            if fault:
+                self._hang_up(fault)
+            elif self._decoder.over:  # the headers alone can settle it
+                self.decode()
         if not raw or (self._tls and self._tls.closed):
-            orderly = self._exchange is not None and self._response.ends_at_close
+            orderly = self._decoder is not None and self._response.ends_at_close
             self._hang_up(None if orderly else "the connection closed before the reply was complete")
 
-    def _parse(self, exchange: Exchange, data: bytes, blind_since: float | None, exact: bool) -> None:
+    def _take_head(self, decoder: ResponseDecoder, size: int, fault: str | None) -> str | None:
+        """Hand on the head if this read completed it, and return what is wrong with the reply."""
         response = self._response
-        had_head = response.status is not None
-        fault = None
-        try:
-            response.parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            fault = f"the reply is not valid HTTP: {error}"
-        if not had_head:
-            response.head_bytes += len(data)
-            if response.status is not None:
-                exchange.head(response.status, response.headers)
-            elif fault or response.head_bytes > _MAX_HEAD_BYTES:
-                fault = fault or "the reply's headers are over the limit of 1 MiB"
-                exchange.transcript.fail("protocol", fault)
-        if response.body:
-            if not self._reads:
-                self._poller.decode_later(self)
-            self._reads.append((b"".join(response.body), self._latest, blind_since, exact))
-            response.body.clear()
-            if len(self._reads) >= _MAX_UNDECODED_READS:
-                self.decode()
-        if response.complete:
-            self._finish(None)
-        if fault:
-            self._hang_up(fault)
-        elif exchange.over:  # the headers alone can settle it
-            self.decode()
+        response.head_bytes += size
+        if response.status is not None:
+            decoder.head(response.status, response.headers)
+        elif fault or response.head_bytes > _MAX_HEAD_BYTES:
+            fault = fault or "the reply's headers are over the limit of 1 MiB"
+            decoder.log.fail("protocol", fault)
+        return fault
+
+    def _review(self, gap: float) -> None:
+        """Decide whether the stream is read on a timer from here, and when to decide again."""
+        assert self._decoder
+        middle_ends = (self._decoder.expected_tokens or 0) - _LAST_CHUNKS
+        if self._is_steady or middle_ends - self._chunks < _FEWEST_STEADY_CHUNKS:
+            self._review_at = _NEVER
+            self._end_steadiness()
+        elif gap >= SHORTEST_GAP and not self._unsent and self._poller.read_on_a_timer(self._sock):
+            self._is_steady, self._review_at = True, middle_ends
+        else:
+            self._review_at = self._chunks + max(1, self._chunks // 4)
+
+    def _end_steadiness(self) -> None:
+        if self._is_steady:
+            self._is_steady, self._review_at = False, _NEVER
+            self._poller.read_at_once(self._sock)
 
     def decode(self) -> None:
-        if not (exchange := self._exchange):
+        if not (decoder := self._decoder):
             return
-        reads, self._reads = self._reads, []
-        for read in reads:
-            exchange.feed(*read)
-        if exchange.over and not self._lingering and not self._done.done():
-            exchange.end(self._latest)
+        if self._reads.data:
+            reads, self._reads = self._reads, Reads()
+            decoder.feed_all(reads)
+        if decoder.over and not self._lingering and not self._done.done():
+            decoder.end(self._latest)
             self._lingering = self._poller.loop.call_later(LINGER, self._finish, None)
 
     def _hang_up(self, broken: str | None) -> None:
+        if self.is_open and self._decoder and not (self._response.head_bytes or self._done.done()):
+            with suppress(OSError):
+                self._half_closed = self._sock.dup()
         self.close()
-        if self._exchange and not self._done.done():
-            self._latest = time.perf_counter()
+        if self._decoder and not self._done.done():
+            self._latest = self._poller.now()
             self._finish(broken)
 
     def _finish(self, broken: str | None) -> None:

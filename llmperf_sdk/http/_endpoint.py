@@ -2,30 +2,37 @@
 
 import base64
 import errno
+import ipaddress
 import re
 import socket
 import ssl
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from os import PathLike, fspath, strerror
 from pathlib import Path
+from typing import Any
 
 import httpx
 
-from llmperf_sdk._errors import ConfigError, explain
-from llmperf_sdk._protocols.reply import ErrorKind
-from llmperf_sdk.http._secrets import HIDDEN
+from llmperf_sdk._core.errors import ConfigError, explain
+from llmperf_sdk._core.mask import is_credential_name
+from llmperf_sdk._core.reply_log import ErrorKind
+from llmperf_sdk._core.results.notes import MAX_NOTES
 
+Origin = tuple[str, str, int]
 Verify = bool | str | PathLike[str] | ssl.SSLContext
 Cert = str | PathLike[str] | tuple[str | PathLike[str], str | PathLike[str]] | None
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
+_PROTOCOL_HEADERS = "accept accept-encoding connection content-length content-type host user-agent".split()
+_LOOPBACK_NAMES = ("localhost", "localhost.localdomain", "ip6-localhost", "ip6-loopback")
 _OUR_OWN_LIMITS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.EADDRNOTAVAIL)
 
 
 def parse_url(url: object) -> httpx.URL:
-    """The error does not quote the URL, which may hold a credential."""
+    """Parse a URL. The error for a bad one does not quote it, since it may hold a credential."""
     try:
         parsed = httpx.URL(str(url).strip())
         if parsed.scheme in ("http", "https") and parsed.host and 0 < (parsed.port or 1) < 65536:
@@ -38,20 +45,29 @@ def parse_url(url: object) -> httpx.URL:
     )
 
 
-def origin(url: httpx.URL) -> tuple[str, str, int]:
+def origin(url: httpx.URL) -> Origin:
     return url.scheme, url.raw_host.decode(), url.port or (443 if url.scheme == "https" else 80)
 
 
 def join(base: httpx.URL, path: str) -> httpx.URL:
-    """Keeps the base's path and query. The userinfo goes in a header instead."""
+    """Append a path, and keep the base's path and query. The userinfo goes in a header instead."""
     before, _, query = base.raw_path.partition(b"?")
     extended = base.copy_with(userinfo=b"", raw_path=before.rstrip(b"/") + path.encode() or b"/")
-    return extended.copy_with(query=query) if query else extended
+    return extended.copy_with(query=b"&".join(filter(None, [extended.query, query]))) if query else extended
 
 
-def shown(url: httpx.URL) -> str:
-    query = "&".join(f"{name}={HIDDEN}" if value else HIDDEN for name, value in url.params.multi_items())
-    return f"{url.copy_with(userinfo=b'', query=None)}?{query}".removesuffix("?")
+def route_of(path: str, routes: Sequence[str]) -> str:
+    return next((route for route in routes if path.rstrip("/").endswith(route)), "")
+
+
+def without_route(url: httpx.URL, routes: Sequence[str]) -> tuple[httpx.URL, str]:
+    """Return a base URL, and the route that was written after it, if any."""
+    path, mark, query = url.raw_path.decode().partition("?")
+    if not (route := route_of(path, routes)):
+        return url, ""
+    return url.copy_with(
+        raw_path=f"{path.rstrip('/').removesuffix(route) or '/'}{mark}{query}".encode()
+    ), route
 
 
 def basic_auth(url: httpx.URL) -> dict[str, str]:
@@ -60,17 +76,9 @@ def basic_auth(url: httpx.URL) -> dict[str, str]:
     return {"authorization": f"Basic {base64.b64encode(f'{url.username}:{url.password}'.encode()).decode()}"}
 
 
-def suspects_in(url: httpx.URL) -> list[tuple[str, str]]:
-    """The named values that may be credentials."""
-    userinfo = [("password", url.password or url.username), ("user", url.username)]
-    return [*userinfo, *basic_auth(url).items(), *url.params.multi_items()]
-
-
-def suspects_in_proxy(proxy: str | None) -> list[tuple[str, str]]:
-    try:
-        return suspects_in(httpx.URL(proxy or ""))
-    except httpx.InvalidURL:  # the transport refuses it
-        return []
+def credential_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """Return the headers that could hold a credential, which leaves out those that HTTP itself defines."""
+    return {name: value for name, value in headers.items() if name not in _PROTOCOL_HEADERS}
 
 
 def clean_headers(headers: Mapping[str, str]) -> dict[str, str]:
@@ -103,7 +111,10 @@ def _trusting(verify: Verify) -> ssl.SSLContext:
     if isinstance(verify, ssl.SSLContext):
         return verify
     if isinstance(verify, bool):
-        return httpx.create_ssl_context(verify=verify)
+        try:
+            return httpx.create_ssl_context(verify=verify)
+        except OSError as error:
+            raise ConfigError(f"cannot load the certificates that SSL_CERT_FILE names: {error}") from None
     try:
         if Path(verify).is_dir():
             return ssl.create_default_context(capath=fspath(verify))
@@ -112,19 +123,64 @@ def _trusting(verify: Verify) -> ssl.SSLContext:
         raise ConfigError(f"verify: cannot load certificates from {verify}: {error}") from None
 
 
-def proxy_for(url: httpx.URL) -> str | None:
-    """By HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY, in either case."""
+def proxy_for(url: str, proxy: str | None = None) -> str | None:
+    """Return the proxy to reach a URL through: the one given, or else the environment's.
+
+    The environment's is read from HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY, in either case, and is
+    never used for this machine.
+    """
+    if proxy is not None:
+        if not isinstance(proxy, str) or not proxy.strip():
+            raise ConfigError("proxy must be a URL, such as http://proxy.example:3128")
+        return _with_scheme(proxy.strip())
+    scheme, host, port = origin(parse_url(url))
+    if _is_this_machine(host):
+        return None
     proxies = urllib.request.getproxies_environment()
-    scheme, host, port = origin(url)
-    bypass = urllib.request.proxy_bypass_environment  # type: ignore[attr-defined]
-    if any(bypass(name, proxies) for name in (f"{host}:{port}", f"[{host}]:{port}")):
+    if any(_bypasses(entry.strip(), scheme, host, port) for entry in proxies.get("no", "").split(",")):
         return None
     proxy = proxies.get(scheme) or proxies.get("all")
-    return proxy if not proxy or "://" in proxy else f"http://{proxy}"
+    return _with_scheme(proxy) if proxy else None
+
+
+def _bypasses(entry: str, scheme: str, host: str, port: int) -> bool:
+    """Tell whether an entry of NO_PROXY covers a host: "*", a domain, an address or a range."""
+    entry = entry.removeprefix(f"{scheme}://").removeprefix("*.").rstrip("/")
+    with suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
+    bypass = urllib.request.proxy_bypass_environment  # type: ignore[attr-defined]
+    return any(bypass(name, {"no": entry}) for name in (f"{host}:{port}", f"[{host}]:{port}"))
+
+
+@contextmanager
+def refusing_bad_proxy() -> Iterator[None]:
+    """Word httpx's refusal of a proxy without the URL, which may hold a password."""
+    try:
+        yield
+    except (ValueError, httpx.InvalidURL, ImportError) as error:
+        cause = error if isinstance(error, ImportError) else "it is not a proxy's URL"
+        raise ConfigError(f"the proxy cannot be used: {cause}") from None
+
+
+def _with_scheme(proxy: str) -> str:
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _is_this_machine(host: str) -> bool:
+    name = host.lower().removesuffix(".")
+    if name.endswith(".localhost") or name in (*_LOOPBACK_NAMES, socket.gethostname().lower()):
+        return True
+    try:  # the system also reads short forms, such as 127.1
+        numeric = socket.getaddrinfo(name, None, flags=socket.AI_NUMERICHOST)[0][4][0]
+    except OSError:
+        return False
+    address = ipaddress.ip_address(numeric)
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified
 
 
 def connect_failure(error: BaseException, url: httpx.URL) -> tuple[ErrorKind, str]:
-    """Whose fault a failure to connect was, and words for it."""
+    """Return the kind of a failure to connect, and its message."""
     while isinstance(error, BaseExceptionGroup) or not _is_system_error(error):
         deeper = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else None
         if not (deeper := deeper or error.__cause__ or error.__context__):
@@ -148,3 +204,13 @@ def connect_failure(error: BaseException, url: httpx.URL) -> tuple[ErrorKind, st
 
 def _is_system_error(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno is not None
+
+
+def names_to_keep(names: object) -> tuple[str, ...]:
+    """Return the names of ``keep_headers`` in lower case, or raise ConfigError."""
+    listed: list[Any] = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
+    if len(listed) > MAX_NOTES or not all(isinstance(name, str) and name.strip() for name in listed):
+        raise ConfigError(f"keep_headers must be up to {MAX_NOTES} names of headers")
+    if secret := [name for name in listed if is_credential_name(name)]:
+        raise ConfigError(f"keep_headers would put a credential in the records: {', '.join(secret)}")
+    return tuple(name.strip().lower() for name in listed)

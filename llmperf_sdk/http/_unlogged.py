@@ -14,23 +14,32 @@ _changing = threading.Lock()
 
 
 @contextmanager
+def as_ours() -> Iterator[None]:
+    """Keep this task out of the logs too, while another one is inside ``unlogged``."""
+    before = _ours.get()
+    _ours.set(True)
+    try:
+        yield
+    finally:
+        _ours.set(before)
+
+
+@contextmanager
 def unlogged() -> Iterator[None]:
-    """Inside, httpx logs nothing for this thread or task, nor for the tasks that it starts."""
+    """Keep this thread or task, and the tasks that it starts, out of httpx's logs while the block lasts."""
 
     def is_the_hosts(record: logging.LogRecord) -> bool:
         return not _ours.get()
 
     loggers = list(map(logging.getLogger, _LOGGERS))
-    before = _ours.get()
-    _ours.set(True)
     # New lists, since another thread may be going through the old ones.
     with _changing:
         for logger in loggers:
             logger.filters = [*logger.filters, is_the_hosts]
     try:
-        yield
+        with as_ours():
+            yield
     finally:
-        _ours.set(before)
         with _changing:
             for logger in loggers:
                 logger.filters = [kept for kept in logger.filters if kept is not is_the_hosts]

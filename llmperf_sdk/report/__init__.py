@@ -1,4 +1,4 @@
-"""Reports to look at: one HTML file that works offline, or the figures one by one. They need plotly."""
+"""Makes reports: one HTML file that works offline, or its plots one by one. They need plotly."""
 
 from llmperf_sdk.report._document import figures, write_html
 

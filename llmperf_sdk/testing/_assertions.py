@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from llmperf_sdk._compare.comparison import Comparison
-from llmperf_sdk._protocols import Backend, Request
-from llmperf_sdk._results.result import Result
+from llmperf_sdk._core.protocols import Backend
+from llmperf_sdk._core.request import Request
+from llmperf_sdk._result import Result
 from llmperf_sdk._studies.consistency import check_consistency
 from llmperf_sdk.testing._conformance import require
 
@@ -27,9 +28,10 @@ def assert_consistent(
     update: bool = False,
     **options: Any,
 ) -> None:
-    """``check_consistency`` for a test. With ``update``, consistent replies become the new snapshot.
+    """Run ``check_consistency``, and raise AssertionError unless the replies are consistent.
 
-    A snapshot that is missing fails the test, so that a check cannot pass for want of a file.
+    With ``update``, consistent replies become the new snapshot. A missing snapshot fails the test, so that a
+    check cannot pass just because there is no file.
     """
     __tracebackhide__ = True
     missing = snapshot is not None and not update and not Path(snapshot).exists()

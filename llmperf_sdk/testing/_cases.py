@@ -1,12 +1,13 @@
 """The ways to ask for a prompt, as a Hypothesis strategy."""
 
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
-from llmperf_sdk._errors import check_count
-from llmperf_sdk._plan.counting import COUNTS, Count
-from llmperf_sdk._protocols import Form
+from llmperf_sdk._core.errors import check_count
+from llmperf_sdk._core.protocols import Form
+from llmperf_sdk._prompts.counting import COUNTS, Count
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -26,6 +27,18 @@ PASSAGES = (
 )
 SYSTEMS = ("Be brief.", "You are a careful assistant.\nAnswer in 2 lines:", "请用中文回答 🙂")
 
+TOOLS = (
+    {
+        "type": "function",
+        "function": {
+            "name": "weather",
+            "description": "Gives the weather.",
+            "parameters": {"type": "object", "properties": {"city": {"type": "string"}}},
+        },
+    },
+)
+_LONG_WORKLOAD = 120
+
 
 @frozen(kw_only=True)
 class PromptCase:
@@ -41,10 +54,20 @@ class PromptCase:
     text: Literal["prose", "random"] = "prose"
     corpus: str | None = None
     """The content of a text file, to use in place of ``text``."""
+    spread: int = 0
+    """Lengths are drawn from ``tokens`` up to so many more."""
+    prompts: int = 3
+    """How many to make. Only a long workload has composed prompts that go uncounted."""
+    turns: int = 1
+    tools: Sequence[Mapping[str, Any]] | None = field(default=None, hash=False)
+    template_options: Mapping[str, Any] | None = field(default=None, hash=False)
 
 
 def prompt_cases(*, min_tokens: int = 1, max_tokens: int = 1024) -> "SearchStrategy[PromptCase]":
-    """A Hypothesis strategy of cases for ``check_exact_prompts``. Short prompts, the hardest, come often."""
+    """Return a Hypothesis strategy of cases for ``check_exact_prompts``.
+
+    Short prompts, which are the hardest, come often.
+    """
     from hypothesis import strategies as st
 
     check_count("min_tokens", min_tokens)
@@ -63,11 +86,19 @@ def prompt_cases(*, min_tokens: int = 1, max_tokens: int = 1024) -> "SearchStrat
         text=st.sampled_from(["prose", "random"]),
         corpus=st.none()
         | st.lists(fragments, min_size=1, max_size=8).map(lambda parts: "".join(parts) + " a"),
+        spread=st.just(0) | st.integers(0, 40),
+        prompts=st.sampled_from([3] * 5 + [_LONG_WORKLOAD]),
+        turns=st.sampled_from([1, 1, 3]),
+        tools=st.sampled_from([None, None, TOOLS]),
+        template_options=st.sampled_from([None, None, {"enable_thinking": False}]),
     )
     return cases.map(
         lambda case: evolve(
             case,
             prefix_tokens=case.prefix_tokens % case.tokens,
-            token_ids=case.token_ids and case.form == "text",
+            token_ids=case.token_ids and case.form == "text" and case.turns == 1,
+            tools=case.tools if case.form == "chat" else None,
+            template_options=case.template_options if case.form == "chat" else None,
+            corpus=None if case.prompts == _LONG_WORKLOAD else case.corpus,  # a corpus is never composed
         )
     )

@@ -1,21 +1,28 @@
 """Checks the guarantee of exact prompts. It counts for itself, and shares no code with what it checks."""
 
+import inspect
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from llmperf_sdk._errors import ConfigError
-from llmperf_sdk._plan.synthetic import Synthetic
-from llmperf_sdk._protocols import Context, Request, Tokenizer
+from attrs import evolve
+
+from llmperf_sdk._core.errors import ConfigError
+from llmperf_sdk._core.protocols import Context, Tokenizer
+from llmperf_sdk._core.request import Request
+from llmperf_sdk._prompts.lengths import Lengths
+from llmperf_sdk._prompts.synthetic import Synthetic
+from llmperf_sdk._workloads.amend import amend
 from llmperf_sdk.testing._cases import LOOK_ALIKES, PromptCase
 from llmperf_sdk.testing._conformance import require
 
-_PROMPTS = 3
+_COMPARED = 3
+_TURN_TOKENS = 20
 # A word can take this many more tokens where it joins a template or a system prompt.
-_JOINT_TOKENS = 8
+_JOIN_TOKENS = 8
 _TITLE_TOKENS = 32
 
 
@@ -23,46 +30,61 @@ def check_exact_prompts(tokenizer: Tokenizer, case: PromptCase, *, judge: Any = 
     """Raise AssertionError unless the prompts for this case are exact, or refused for lack of room.
 
     They must also hold no special token or look-alike, survive JSON and trimming, share their prefix, differ
-    right after it, and follow from the seed.
+    right after it, and follow from the seed. Tools and template options are left out of the case if
+    ``encode_chat`` takes no keywords.
 
     Args:
-        case: drawn from ``prompt_cases()``.
+        case: the options to check, drawn from ``prompt_cases()``.
         judge: counts in the tokenizer's place, and should call the underlying library directly. It needs
             ``encode``, and has ``encode_prompt``, ``encode_chat``, ``special_tokens`` and ``special_ids``
             where they apply.
     """
-    court = _Court(tokenizer if judge is None else judge, case)
+    encoder = tokenizer if judge is None else judge
+    if not all(_takes_keywords(each, _options(case)) for each in (tokenizer, encoder)):
+        case = evolve(case, tools=None, template_options=None)
+    reference = ReferenceCounter(encoder, case)
     try:
-        requests = _generate(tokenizer, case, court)
+        requests = _generate(tokenizer, case, reference)
     except ConfigError as error:
-        require(court.may_refuse(), f"a length with room for text was refused: {error}")
+        require(reference.may_refuse(), f"a length with room for text was refused: {error}")
         return
-    require(requests == _generate(tokenizer, case, court), "one seed gave different prompts")
+    require(requests == _generate(tokenizer, case, reference), "one seed gave different prompts")
     for request in requests:
-        found = court.length(request)
-        require(found == request.prompt_tokens == case.tokens, f"{found} tokens in {request!r:.400}")
+        found = reference.length(request)
+        is_asked = case.tokens <= found <= case.tokens + case.spread
+        require(found == request.prompt_tokens and is_asked, f"{found} tokens in {request!r:.400}")
+        later = [len(encoder.encode(str(turn.prompt))) for turn in request.follow_ups]
+        require(later == [_TURN_TOKENS] * (case.turns - 1), f"later turns have {later} tokens")
     shared = case.prefix_tokens
     if case.token_ids:
         require(not any(isinstance(request.prompt, str) for request in requests), "text in place of ids")
-        bodies = [list(court.ids(request)) for request in requests]
+        bodies = [list(reference.ids(request)) for request in requests]
         for ids in bodies:
-            excess = court.specials_in(ids) - court.specials_in(court.ids(court.request("a")))
+            excess = reference.specials_in(ids) - reference.specials_in(reference.ids(reference.request("a")))
             require(excess <= 0, f"special tokens among {ids!r:.400}")
     else:
-        bodies = [court.check_text(request) for request in requests]
+        bodies = [reference.check_text(request) for request in requests]
     require(all(ids[:shared] == bodies[0][:shared] for ids in bodies), "the prefix is not shared")
-    if court.room >= _TITLE_TOKENS:
-        end = case.tokens - court.room + _TITLE_TOKENS if case.token_ids else shared + _TITLE_TOKENS
-        require(len({tuple(ids[:end]) for ids in bodies}) == _PROMPTS, "two prompts open alike")
+    if reference.room >= _TITLE_TOKENS:
+        title_start = case.tokens - reference.room if case.token_ids else shared
+        end = title_start + _TITLE_TOKENS
+        require(
+            len({tuple(ids[:end]) for ids in bodies[:_COMPARED]}) == len(bodies[:_COMPARED]),
+            "two prompts start alike",
+        )
 
 
-def _generate(tokenizer: Tokenizer, case: PromptCase, court: "_Court") -> list[Request]:
+def _generate(tokenizer: Tokenizer, case: PromptCase, reference: "ReferenceCounter") -> list[Request]:
     with tempfile.TemporaryDirectory() as folder:
         corpus = Path(folder, "corpus.txt")
         corpus.write_text(case.corpus or "", encoding="utf-8-sig")
         workload = Synthetic(
             tokenizer,
-            prompt_tokens=case.tokens,
+            prompt_tokens=Lengths.uniform(case.tokens, case.tokens + case.spread)
+            if case.spread
+            else case.tokens,
+            turns=case.turns,
+            turn_tokens=_TURN_TOKENS if case.turns > 1 else None,
             output_tokens=1,
             count=case.count,
             seed=case.seed,
@@ -71,19 +93,34 @@ def _generate(tokenizer: Tokenizer, case: PromptCase, court: "_Court") -> list[R
             prefix_tokens=case.prefix_tokens,
             token_ids=case.token_ids,
         )
-        return list(
-            islice(workload.requests(Context(form=case.form, count_on_server=court.length)), _PROMPTS)
+        extra_body = case.template_options and {"chat_template_kwargs": case.template_options}
+        amended = amend(workload, tools=case.tools, extra_body=extra_body)
+        context = Context(form=case.form, count_on_server=reference.length)
+        return list(islice(amended.requests(context), case.prompts))
+
+
+def _options(case: PromptCase) -> dict[str, Any]:
+    return ({"tools": list(case.tools)} if case.tools else {}) | dict(case.template_options or {})
+
+
+def _takes_keywords(encoder: Any, options: Mapping[str, Any]) -> bool:
+    try:
+        inspect.signature(getattr(encoder, "encode_chat", lambda messages, **options: None)).bind(
+            [], **options
         )
+    except TypeError:
+        return False
+    return True
 
 
-class _Court:
-    """Applies a judge to one case. For count="server" it is the server too."""
+class ReferenceCounter:
+    """Counts one case's prompts with an independent encoder. For count="server" it acts as the server."""
 
-    def __init__(self, judge: Any, case: PromptCase) -> None:
-        self._judge, self._case = judge, case
-        self._special_ids = set(getattr(judge, "special_ids", ()))
-        self._taken = self.length(self.request("a")) - len(judge.encode("a"))
-        self.room = case.tokens - case.prefix_tokens - self._taken
+    def __init__(self, encoder: Any, case: PromptCase) -> None:
+        self._encoder, self._case = encoder, case
+        self._special_ids = set(getattr(encoder, "special_ids", ()))
+        self._overhead = self.length(self.request("a")) - len(encoder.encode("a"))
+        self.room = case.tokens - case.prefix_tokens - self._overhead
 
     def request(self, text: str) -> Request:
         system = self._case.system
@@ -97,43 +134,52 @@ class _Court:
         return len(self.ids(request))
 
     def ids(self, request: Request) -> Sequence[int]:
-        judge, case, prompt = self._judge, self._case, request.prompt
+        encoder, case, prompt = self._encoder, self._case, request.prompt
         if prompt is not None and not isinstance(prompt, str):
             return prompt
         if case.form == "text":
-            encode = judge.encode if case.count == "text" else getattr(judge, "encode_prompt", judge.encode)
+            encode = (
+                encoder.encode if case.count == "text" else getattr(encoder, "encode_prompt", encoder.encode)
+            )
             return list(encode(prompt))
         messages = request.messages or [{"role": "user", "content": prompt}]
-        if case.count != "text" and (ids := getattr(judge, "encode_chat", lambda _: None)(messages)):
+        encode_chat = getattr(encoder, "encode_chat", lambda messages, **options: None)
+        if case.count != "text" and (ids := encode_chat(messages, **_options(case))):
             return list(ids)
         if case.count == "server":  # with a template that the tokenizer does not know
-            return list(judge.encode("".join(f"{m['role']}:\n{m['content']}\n" for m in messages) + "reply:"))
-        return [token for message in messages for token in judge.encode(message["content"])]
+            return list(
+                encoder.encode("".join(f"{m['role']}:\n{m['content']}\n" for m in messages) + "reply:")
+            )
+        return [token for message in messages for token in encoder.encode(message["content"])]
 
     def may_refuse(self) -> bool:
+        """Tell whether the case leaves so little room for text that refusing it is right."""
         case = self._case
-        if case.count == "server" and 0 < case.prefix_tokens < _JOINT_TOKENS and case.form == "chat":
+        if case.count == "server" and 0 < case.prefix_tokens < _JOIN_TOKENS and case.form == "chat":
             return True  # no word that short may be sure to join an unseen template as the others do
-        joined = (
-            case.system or (case.form == "chat" and self._taken) or (case.count == "server" and self._taken)
-        )
-        return self.room <= (_JOINT_TOKENS if joined else 0)
+        has_template = self._overhead != 0 and (case.form == "chat" or case.count == "server")
+        slack = _JOIN_TOKENS if case.system or has_template else 0
+        return self.room <= slack
 
     def specials_in(self, ids: Sequence[int]) -> int:
         return sum(token in self._special_ids for token in ids)
 
     def check_text(self, request: Request) -> list[int]:
-        """Gives the ids of what was generated, which leaves out the system prompt."""
+        """Check a prompt's text, and return its ids without those of the system prompt."""
         sent = str(request.messages[-1]["content"] if request.messages else request.prompt)
         text = sent.removeprefix(f"{self._case.system}\n\n")
         expected = self.request(text)
         require(
-            (request.prompt, request.messages) == (expected.prompt, expected.messages), "no system prompt"
+            (request.prompt, request.messages) == (expected.prompt, expected.messages),
+            "the system prompt is missing",
         )
         require(text and text == text.strip(), f"trimming changes {text!r:.400}")
         wire = json.dumps(text, ensure_ascii=False).encode(errors="replace")
         require(json.loads(wire) == text, f"JSON changes {text!r:.400}")
-        specials = filter(str.strip, [*LOOK_ALIKES, *getattr(self._judge, "special_tokens", ())])
-        ids = list(self._judge.encode(text))
-        require(not any(s in text for s in specials) and not self.specials_in(ids), f"special: {text!r:.400}")
+        specials = filter(str.strip, [*LOOK_ALIKES, *getattr(self._encoder, "special_tokens", ())])
+        ids = list(self._encoder.encode(text))
+        require(
+            not any(s in text for s in specials) and not self.specials_in(ids),
+            f"a special token or a look-alike in {text!r:.400}",
+        )
         return ids

@@ -6,11 +6,12 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from typing import IO, ClassVar, Self
 
 import attrs
 
-from llmperf_sdk._errors import ConfigError, LLMPerfError, check_amount, check_count
+from llmperf_sdk._core.errors import ConfigError, LLMPerfError, check_amount, check_count
 from llmperf_sdk.testing._api import MODEL
 
 
@@ -37,8 +38,14 @@ class SimulatedServer:
         decode_per_token: Seconds for a decode step with one request in the batch.
         batch_slowdown: The fraction of ``decode_per_token`` that each further request adds to a step.
         max_batch: The most requests that run at once. The rest queue in order of arrival.
+        step_tokens: The token budget of a step. Each stream takes one, and prompts are cut to fit the rest.
+        kv_tokens: The KV cache's capacity. When it is full, the newest request is preempted.
+        decode_per_context_token: Seconds that each token in the streams' contexts adds to a step.
+        noise: The standard deviation of a step's time, as a share of it.
+        log: A file to add a JSON line to for each finished request: its ``id`` and its seconds by cause.
         context_tokens: The most tokens in one request, prompt and output together.
         cache_tokens: The prefix cache's capacity; 0 turns it off.
+        adapters: More model names that it serves, as LoRA adapters are. They share no cache.
     """
 
     model: ClassVar[str] = MODEL
@@ -50,15 +57,29 @@ class SimulatedServer:
     decode_per_token: float = 0.005
     batch_slowdown: float = 0.05
     max_batch: int = 32
+    step_tokens: int | None = None
+    kv_tokens: int | None = None
+    decode_per_context_token: float = 0.0
+    noise: float = 0.0
+    log: str | os.PathLike[str] | None = None
     context_tokens: int = 262_144
     cache_tokens: int = 5_000_000
+    adapters: Sequence[str] = ()
     _child: _Child | None = attrs.field(default=None, init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
-        for name in ("overhead", "prefill_per_token", "decode_per_token", "batch_slowdown"):
-            check_amount(name, getattr(self, name), zero=True)
+        costs = ("overhead", "prefill_per_token", "decode_per_token", "decode_per_context_token")
+        for name in (*costs, "batch_slowdown", "noise"):
+            check_amount(name, getattr(self, name), zero=True, maximum=1e6)
+        for name in ("step_tokens", "kv_tokens"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name), 2)
+        if not isinstance(self.log, str | os.PathLike | None):
+            raise ConfigError("log must be a path")
         for name, minimum in {"port": 0, "max_batch": 1, "context_tokens": 2, "cache_tokens": 0}.items():
             check_count(name, getattr(self, name), minimum)
+        if not isinstance(self.adapters, list | tuple) or not all(isinstance(n, str) for n in self.adapters):
+            raise ConfigError("adapters must be a list of names")
         if self.port > 65535:
             raise ConfigError(f"port must be at most 65535, not {self.port}")
         if not isinstance(self.tokenizer, str | None):
@@ -81,9 +102,15 @@ class SimulatedServer:
             raise LLMPerfError("this simulated server is already running")
         options = attrs.asdict(self, filter=lambda field, _: field.init)
         with contextlib.ExitStack() as stack:
-            log = stack.enter_context(tempfile.TemporaryFile())
+            log = stack.enter_context(_log_file())
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "llmperf_sdk.testing._child", json.dumps(options)],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "llmperf_sdk.testing._child",
+                    json.dumps(options, default=os.fspath),
+                ],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -113,6 +140,13 @@ class SimulatedServer:
         if not self._child:
             raise LLMPerfError("the simulated server is not running: use `with SimulatedServer() as server:`")
         return self._child
+
+
+def _log_file() -> IO[bytes]:
+    try:
+        return tempfile.TemporaryFile()
+    except OSError:  # the disk is full, and the server can do without a log
+        return open(os.devnull, "r+b")
 
 
 def _ended(process: subprocess.Popen[bytes], log: IO[bytes]) -> LLMPerfError:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from llmperf_sdk._protocols import Tokenizer
+from llmperf_sdk._core.protocols import Tokenizer
 from llmperf_sdk._registry import hookimpl
 from llmperf_sdk.testing._tokenizer import SimulatedTokenizer
 

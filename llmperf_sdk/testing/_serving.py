@@ -9,24 +9,24 @@ from typing import cast
 import httptools
 import msgspec
 
-from llmperf_sdk.testing._api import Api, Refusal, parse
-from llmperf_sdk.testing._batching import Job
+from llmperf_sdk.testing._api import Api, ErrorResponse
+from llmperf_sdk.testing._generations import Generation
 
 _TIMER_RESOLUTION = 0.001
 
 
 async def serve(listener: socket.socket, api: Api) -> None:
-    batcher, work = api.batcher, asyncio.Event()
+    batcher, work = api.generations.batcher, asyncio.Event()
     loop = asyncio.get_running_loop()
     async with await loop.create_server(lambda: _Connection(api, work), sock=listener, backlog=4096):
         while await work.wait():
             while batcher.running or batcher.waiting:
-                deadline = batcher.begin_step()
+                deadline = (step := batcher.begin_step()).end
                 # The loop's timers round up to a millisecond, so the thread sleeps the last one itself.
                 await asyncio.sleep(deadline - time.monotonic() - _TIMER_RESOLUTION)
                 if (rest := deadline - time.monotonic()) > 0:
                     time.sleep(rest)
-                batcher.end_step()
+                api.generations.end_step(step)
             work.clear()
 
 
@@ -34,7 +34,7 @@ class _Connection(asyncio.Protocol):
     def __init__(self, api: Api, work: asyncio.Event) -> None:
         self.api, self.work = api, work
         self.parser = httptools.HttpRequestParser(self)
-        self.job: Job | None = None
+        self.job: Generation | None = None
         self.keep_alive = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -43,14 +43,14 @@ class _Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self.job:
-            self.api.batcher.cancel(self.job)
+            self.api.generations.cancel(self.job)
 
     def data_received(self, data: bytes) -> None:
         try:
             self.parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self.keep_alive = False
-            self._respond_json(Refusal(400, f"bad HTTP/1.1 request: {error}").body, 400)
+            self._respond_json(ErrorResponse(400, f"bad HTTP/1.1 request: {error}").body, 400)
 
     def on_message_begin(self) -> None:
         self.url, self.body = b"", bytearray()
@@ -70,20 +70,25 @@ class _Connection(asyncio.Protocol):
         route = (self.parser.get_method() + b" " + self.url.partition(b"?")[0]).decode("latin-1")
         try:
             self._route(route, bytes(self.body), arrived)
-        except Refusal as refusal:
-            self._respond_json(refusal.body, refusal.status)
+        except ErrorResponse as error:
+            self._respond_json(error.body, error.status)
 
     def _route(self, route: str, data: bytes, arrived: float) -> None:
         match route:
             case "POST /v1/chat/completions" | "POST /v1/completions":
-                body = parse(data)
+                body = self.api.parse(data)
                 write = self._write_chunk if body.stream else self._respond
                 self.job = self.api.submit(body, "/chat/" in route, arrived, write)
                 if body.stream:
                     self._write(self._head(200, "text/event-stream", "transfer-encoding: chunked"), False)
                 self.work.set()
+            case "POST /v1/embeddings" | "POST /v1/rerank":
+                self.job = self.api.submit_batch(
+                    self.api.parse(data), "rerank" in route, arrived, self._respond
+                )
+                self.work.set()
             case "POST /tokenize":
-                self._respond_json(self.api.tokenize(parse(data)))
+                self._respond_json(self.api.tokenize(self.api.parse(data)))
             case "GET /v1/models":
                 self._respond_json(self.api.models())
             case "GET /health":
@@ -91,7 +96,7 @@ class _Connection(asyncio.Protocol):
             case "GET /metrics":
                 self._respond(self.api.metrics().encode(), kind="text/plain; version=0.0.4")
             case _:
-                raise Refusal(404, f"no such route: {route}")
+                raise ErrorResponse(404, f"no such route: {route}")
 
     def _head(self, status: int, kind: str, framing: str) -> bytes:
         return (

@@ -1,9 +1,10 @@
-"""The Messages route."""
+"""The backend for the /v1/messages route."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
 
 import llmperf_sdk as lp
+from llmperf_anthropic._cache_marks import as_split, mark_shared
 from llmperf_anthropic._events import Reader
 from llmperf_anthropic._messages import translate
 from llmperf_sdk.http import HTTPBackend
@@ -12,16 +13,18 @@ _SAMPLING = ("temperature", "top_p", "top_k")
 
 
 class AnthropicBackend(HTTPBackend):
-    """Anthropic and servers compatible with it.
+    """Sends requests to Anthropic's Messages API, or to a server that is compatible with it.
 
     Args:
         key_header: "x-api-key", or "authorization" to send the key as a bearer token.
         version: the anthropic-version header.
+        cache_marks: mark what requests share on purpose, since the service caches nothing else.
     """
 
     name = "anthropic"
     form = "chat"
     supports = frozenset([*_SAMPLING, "stop", "messages", "tools", "json_schema"])
+    routes = ("/messages",)
     default_url = "https://api.anthropic.com"
     url_variable = "ANTHROPIC_BASE_URL"
     key_variable = "ANTHROPIC_API_KEY"
@@ -31,11 +34,14 @@ class AnthropicBackend(HTTPBackend):
         *,
         key_header: Literal["x-api-key", "authorization"] = "x-api-key",
         version: str = "2023-06-01",
+        cache_marks: bool = True,
         **options: Any,
     ) -> None:
         if key_header not in ("x-api-key", "authorization"):
             raise lp.ConfigError(f"unknown key_header {key_header!r}; choose from: x-api-key, authorization")
-        self._key_header, self._version = key_header, version
+        if not isinstance(cache_marks, bool):
+            raise lp.ConfigError(f"cache_marks must be True or False, not {cache_marks!r}")
+        self._key_header, self._version, self._cache_marks = key_header, version, cache_marks
         super().__init__(**options)
         # Anthropic's clients leave /v1 out of a base URL, and OpenAI's put it in.
         self._prefix = "" if self.url.partition("?")[0].rstrip("/").endswith("/v1") else "/v1"
@@ -43,7 +49,14 @@ class AnthropicBackend(HTTPBackend):
         self._default_limit = (options.get("extra_body") or {}).get("max_tokens")
 
     def describe(self) -> dict[str, object]:
-        return {"version": self._version, **super().describe()}
+        return {
+            "version": self._version,
+            **({} if self._cache_marks else {"cache_marks": False}),
+            **super().describe(),
+        }
+
+    def with_defaults(self, request: lp.Request) -> lp.Request:
+        return super().with_defaults(as_split(request) if self._cache_marks else request)
 
     def headers(self, api_key: str | None) -> Mapping[str, str]:
         key = {"x-api-key": api_key} if api_key and self._key_header == "x-api-key" else None
@@ -63,6 +76,8 @@ class AnthropicBackend(HTTPBackend):
             **{name: getattr(request, name) for name in _SAMPLING},
             **translate(request),
         }
+        if self._cache_marks:
+            mark_shared(body, request)
         if request.constraint:
             schema = request.constraint.json_schema
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}

@@ -32,6 +32,7 @@ class _Part(msgspec.Struct, gc=False):
     """A content block, or a delta."""
 
     type: str = ""
+    id: str | None = None
     text: str | None = None
     thinking: str | None = None
     name: str | None = None
@@ -59,7 +60,7 @@ _decode = msgspec.json.Decoder(_Event).decode
 
 
 class Reader:
-    """One reply. Its counts come in parts, and are reported at the end: early ones can be estimates."""
+    """Decodes one reply. It reports token counts only at the end, since early ones can be estimates."""
 
     def __init__(self, reply: lp.Reply, error_message: Callable[[Any], str]) -> None:
         self._reply = reply
@@ -68,7 +69,7 @@ class Reader:
         self._reason: str | None = None
 
     def read(self, data: bytes) -> bool:
-        """True at the end of the reply."""
+        """Report one event to the reply, and tell whether it was the last."""
         event = _decode(data)
         if event.error or event.type in ("error", ""):  # a gateway's error may have no type
             self._reply.fail(self._error_message(msgspec.json.decode(data)))
@@ -103,10 +104,10 @@ class Reader:
             self._reply.tool_call(arguments=part.partial_json, index=index)
         elif part.type.endswith("tool_use"):
             arguments = msgspec.json.encode(part.input).decode() if part.input else ""
-            self._reply.tool_call(name=part.name or "", arguments=arguments, index=index)
+            self._reply.tool_call(name=part.name or "", arguments=arguments, index=index, id=part.id)
 
     def _update(self, reason: str | None, usage: _Usage | None) -> None:
-        """Counts are totals so far, and a null replaces nothing."""
+        """Store the stop reason and the counts. Counts are running totals, and a null replaces nothing."""
         self._reason = reason or self._reason
         for name in _Usage.__struct_fields__:
             if (value := getattr(usage, name, None)) is not None:

@@ -11,7 +11,7 @@ _SYSTEM_ROLES = ("system", "developer")
 
 
 def translate(request: lp.Request) -> dict[str, Any]:
-    """The body's system, messages and tools."""
+    """Return the system, messages and tools fields of the request's body."""
     chat = list(request.messages or [{"role": "user", "content": request.prompt}])
     system = list(takewhile(lambda message: message["role"] in _SYSTEM_ROLES, chat))
     turns = chat[len(system) :]
@@ -22,7 +22,7 @@ def translate(request: lp.Request) -> dict[str, Any]:
         return {
             "system": [block for message in system for block in _blocks(message["content"])] or None,
             "messages": _messages(turns),
-            "tools": [_tool(tool["function"]) for tool in request.tools or ()] or None,
+            "tools": [_tool(tool) for tool in request.tools or ()] or None,
         }
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise lp.ConfigError(f"messages and tools must be in OpenAI's form: {error!r}") from None
@@ -50,9 +50,18 @@ def _blocks(content: Any) -> list[Any]:
         return []
     if isinstance(content, str):
         return [{"type": "text", "text": content}]
-    if other := [part["type"] for part in content if part["type"] in ("image_url", "input_audio", "file")]:
+    if other := [part["type"] for part in content if part["type"] in ("input_audio", "file")]:
         raise lp.ConfigError(f"the anthropic backend cannot send a message part of type {other[0]!r}")
-    return list(content)  # text parts are the same in both forms, and Anthropic's own blocks pass through
+    # Text parts are the same in both forms, and Anthropic's own blocks pass through.
+    return [_image(part["image_url"]["url"]) if part["type"] == "image_url" else part for part in content]
+
+
+def _image(url: str) -> dict[str, Any]:
+    kind, is_inline, data = url.removeprefix("data:").partition(";base64,")
+    source = (
+        {"type": "base64", "media_type": kind, "data": data} if is_inline else {"type": "url", "url": url}
+    )
+    return {"type": "image", "source": source}
 
 
 def _tool_use(call: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,7 +74,8 @@ def _tool_result(message: Mapping[str, Any]) -> dict[str, Any]:
     return {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": message["content"]}
 
 
-def _tool(function: Mapping[str, Any]) -> dict[str, Any]:
+def _tool(tool: Mapping[str, Any]) -> dict[str, Any]:
+    function, mark = tool["function"], {name: tool[name] for name in tool.keys() & {"cache_control"}}
     schema = function.get("parameters") or {"type": "object", "properties": {}}
     kept = {name: function[name] for name in ("description", "strict") if function.get(name)}
-    return {"name": function["name"], "input_schema": schema, **kept}
+    return {"name": function["name"], "input_schema": schema, **kept, **mark}

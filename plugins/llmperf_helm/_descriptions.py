@@ -25,7 +25,7 @@ _WITHOUT_NEWLINES = ("bigscience/t0pp", "google/t5", "google/ul2", "tsinghua/glm
 
 
 def expand(description: str, *, models: Iterable[str] = ()) -> list[RunName]:
-    """The runs of a description, in HELM's order.
+    """Return the run names that a description expands to, in HELM's order.
 
     A group of HELM's registry, such as ``model=text``, stands for all of ``models``. ``tokenizer=default``
     stays as it is for a model that HELM's table lacks.
@@ -40,10 +40,11 @@ def expand(description: str, *, models: Iterable[str] = ()) -> list[RunName]:
     for axis in ("prompt_tokens", "output_tokens"):
         if keys.get(f"num_{axis}") == "default_sweep":
             axes[f"num_{axis}"] = list(map(str, PRESET[axis]))
-    return [_completed(dict(zip(axes, values, strict=True))) for values in product(*axes.values())]
+    return [_with_model_defaults(dict(zip(axes, values, strict=True))) for values in product(*axes.values())]
 
 
-def _completed(keys: dict[str, str]) -> RunName:
+def _with_model_defaults(keys: dict[str, str]) -> RunName:
+    """Return the run name, with the tokenizer, stop and prefix that HELM gives its model."""
     tokenizer = default_for(keys["model"])
     if keys.get("tokenizer") == "default" and tokenizer:
         keys["tokenizer"] = tokenizer

@@ -13,15 +13,17 @@ from llmperf_sdk import readers
 _MAX_BYTES = 2**20  # HOCON's parser takes about a minute for this much
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)|(?:#|//).*')
 _COMMENT_LINE = re.compile(r"^[ \t]*(?:#|//).*", re.MULTILINE)
-# The parser would fetch files and URLs for the one, and read the environment for the other.
-_REACHES_OUT = re.compile(r'(?i)include(?=\s*(?:["#/\\]|(?:url|file|package|required)\s*\())|\$\{')
+# The parser would fetch files and URLs for an include, and read the environment for a ${...}.
+_INCLUDE_OR_SUBSTITUTION = re.compile(
+    r'(?i)include(?=\s*(?:["#/\\]|(?:url|file|package|required)\s*\())|\$\{'
+)
 _LISTED = re.compile(r"\w+(:\w+=.*)?")
 
 Entry = tuple[str, int | None]
 
 
 def read_entries(path: str | PathLike[str], *, priority: int | None = None) -> list[str]:
-    """The descriptions or names of this scenario in a file. Other scenarios are skipped.
+    """Return this scenario's descriptions or run names from a file. Other scenarios are skipped.
 
     ``priority`` leaves out the entries with a higher number, as HELM's option does.
     """
@@ -30,24 +32,26 @@ def read_entries(path: str | PathLike[str], *, priority: int | None = None) -> l
     text = readers.read_text(path, limit=_MAX_BYTES)
     is_conf = "{" in _STRING_OR_COMMENT.sub("", text)
     try:
-        entries = [entry for entry in (_of_conf if is_conf else _of_list)(text) if _is_ours(entry[0])]
+        listed = _parse_conf(text) if is_conf else _parse_list(text)
+        entries = [(description, rank) for description, rank in listed if _is_this_scenario(description)]
     except lp.ConfigError as error:
         raise lp.ConfigError(f"{path}: {error}") from None
     kept = [description for description, rank in entries if priority is None or (rank or 0) <= priority]
     if not kept:
-        raise lp.ConfigError(f"{path} has no {SCENARIO} entry" + f" of priority {priority}" * bool(entries))
+        of_priority = f" of priority {priority}" if entries else ""
+        raise lp.ConfigError(f"{path} has no {SCENARIO} entry{of_priority}")
     return kept
 
 
-def _is_ours(description: str) -> bool:
-    # A slip of the keyboard is an error, and not another scenario.
+def _is_this_scenario(description: str) -> bool:
+    # A near miss is reported as a typo, not skipped as another scenario.
     if SequenceMatcher(None, description.partition(":")[0].lower(), SCENARIO).ratio() < 0.9:
         return False
     parse(description)
     return True
 
 
-def _of_list(text: str) -> Iterator[Entry]:
+def _parse_list(text: str) -> Iterator[Entry]:
     for number, line in enumerate(text.split("\n"), 1):
         if name := re.sub(r"(^|\s)#.*", "", line).strip():
             if not _LISTED.fullmatch(name):
@@ -55,7 +59,7 @@ def _of_list(text: str) -> Iterator[Entry]:
             yield name, None
 
 
-def _of_conf(text: str) -> list[Entry]:
+def _parse_conf(text: str) -> list[Entry]:
     tree = _hocon(text)
     if "entries" in tree:
         if not isinstance(listed := tree["entries"], list):
@@ -63,7 +67,7 @@ def _of_conf(text: str) -> list[Entry]:
     else:  # the older form, whose keys the parser leaves in their quotes
         listed = [{**v, "description": k.strip('"')} if isinstance(v, dict) else k for k, v in tree.items()]
     entries = list(map(_entry, listed))
-    # HOCON merges what has the same key or lacks a comma, which would lose runs without a word.
+    # HOCON merges what has the same key or lacks a comma, which would silently lose runs.
     written = {string[1:-1].strip() for string in _STRING_OR_COMMENT.findall(text)}
     for lost in sorted(written - {description for description, _ in entries}):
         if lost.startswith(f"{SCENARIO}:") and "\\" not in lost:
@@ -77,7 +81,7 @@ def _hocon(text: str) -> dict[str, Any]:
 
     # Strings are searched too, since only the parser knows where one ends.
     text = _COMMENT_LINE.sub("#", text)
-    if found := _REACHES_OUT.search(text):
+    if found := _INCLUDE_OR_SUBSTITUTION.search(text):
         raise lp.ConfigError(f"{found[0]!r} is not supported; write the entries out in this file")
     try:
         tree = ConfigFactory.parse_string(text)

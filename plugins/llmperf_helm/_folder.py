@@ -4,6 +4,7 @@ HELM keeps one duration for each request, and its start only to the second. So t
 timeline to take a throughput from.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ from llmperf_sdk import readers, types
 _SPEC, _STATE, _STATS = "run_spec.json", "scenario_state.json", "per_instance_stats.json"
 _FILES = (_SPEC, _STATE, _STATS, "stats.json", "scenario.json")
 _REASONS = {"length": "length", "stop": "stop", "endoftext": "stop", "unknown": None}
+_ONE_TOKEN = re.compile(r"[A-Za-z]{1,16}|\d{1,3}|.?")  # a text that can well be a single token
 _DEPTHS = ("", "*/", "*/*/", "runs/*/*/")  # a run, a suite, runs, benchmark_output
 
 _UNKNOWN_CACHE = lp.Finding(
@@ -27,7 +29,10 @@ _UNKNOWN_CACHE = lp.Finding(
 
 
 def read_folder(path: Path) -> list[lp.Result] | None:
-    """A run's folder, one of its files, or a folder of runs in the order of their names. Else None."""
+    """Return a result for each run, sorted by folder name, or None if the path is not HELM's.
+
+    The path may be a run's folder, one of its files, or a folder of runs.
+    """
     if not path.is_dir():
         return [_run(path.parent)] if path.name in _FILES and (path.parent / _SPEC).is_file() else None
     for depth in _DEPTHS:
@@ -41,9 +46,12 @@ def _run(folder: Path) -> lp.Result:
     stats = read_json(folder / _STATS, list[layout.InstanceStats]) if (folder / _STATS).exists() else []
     if (folder / _STATE).exists():
         states = read_json(folder / _STATE, layout.ScenarioState).request_states
-        fields, findings = list(_of_states(states, stats)), list(_of_cache(states))
+        fields, findings = list(_fields_from_states(states, stats)), list(_cache_findings(states))
     else:
-        fields, findings = [_of_stats(folder, instance, spec) for instance in stats], [_UNKNOWN_CACHE]
+        fields, findings = (
+            [_fields_from_stats(folder, instance, spec) for instance in stats],
+            [_UNKNOWN_CACHE],
+        )
     if not fields:
         raise lp.ConfigError(f"{folder} has no requests: they are in {_STATE} or {_STATS}")
     if batched := sum(one.pop("batched", False) for one in fields):
@@ -67,7 +75,7 @@ def _run(folder: Path) -> lp.Result:
     return readers.imported("helm", records=records, settings=settings, findings=findings)
 
 
-def _of_states(
+def _fields_from_states(
     states: list[layout.RequestState], stats: list[layout.InstanceStats]
 ) -> Iterator[dict[str, Any]]:
     # Where an instance made several requests, its statistics are those of no single one.
@@ -89,9 +97,10 @@ def _of_states(
             batched = (result.batch_size or 1) > 1
             seconds = result.batch_request_time or result.request_time
             measurement = request.prompt, result.request_datetime, seconds
-            again = result.cached and measurement in timed
+            is_duplicate = result.cached and measurement in timed
             timed.add(measurement)
-            times = {"latency": None if batched or again else seconds or None, "batched": batched}
+            has_own_latency = seconds and not batched and not is_duplicate
+            times = {"latency": seconds if has_own_latency else None, "batched": batched}
             yield fields | times | _output(request, result.completions, values)
 
 
@@ -99,8 +108,8 @@ def _output(
     request: layout.Request, completions: list[layout.Completion], values: dict[str, float]
 ) -> dict[str, Any]:
     if request.echo_prompt or not completions:  # an echo is among the tokens, and was not generated
-        return {"output_count": values.get("num_output_tokens")}
-    first, counted = completions[0], all(one.tokens or not one.text for one in completions)
+        return {"output_count": _stated_count(values, request.max_tokens)}
+    first, counted = completions[0], all(_is_counted(one, request.max_tokens) for one in completions)
     reason = first.finish_reason.reason if first.finish_reason else None
     return {
         "output_count": sum(len(one.tokens) for one in completions) if counted else None,
@@ -110,7 +119,24 @@ def _output(
     }
 
 
-def _of_cache(states: list[layout.RequestState]) -> Iterator[lp.Finding]:
+def _is_counted(completion: layout.Completion, limit: int | None) -> bool:
+    """Tell whether a completion lists its tokens. Some clients list none, or the whole text as one."""
+    count, text = len(completion.tokens), completion.text.strip()
+    if count > 1 or count == limit:
+        return True
+    if completion.finish_reason and completion.finish_reason.reason == "length":
+        return False
+    return bool(_ONE_TOKEN.fullmatch(text)) if count else not completion.text
+
+
+def _stated_count(values: dict[str, float], limit: int | None) -> float | None:
+    """Return the output count in an instance's statistics, or None if it is a placeholder."""
+    count = values.get("num_output_tokens")
+    is_placeholder = count == 0 or (count == 1 and values.get("finish_reason_length"))
+    return None if is_placeholder and count != limit else count
+
+
+def _cache_findings(states: list[layout.RequestState]) -> Iterator[lp.Finding]:
     if cached := sum(bool(state.result and state.result.cached) for state in states):
         yield lp.Finding(
             "cached_times",
@@ -120,7 +146,7 @@ def _of_cache(states: list[layout.RequestState]) -> Iterator[lp.Finding]:
         )
 
 
-def _of_stats(folder: Path, instance: layout.InstanceStats, spec: layout.RunSpec) -> dict[str, Any]:
+def _fields_from_stats(folder: Path, instance: layout.InstanceStats, spec: layout.RunSpec) -> dict[str, Any]:
     values = instance.values
     if "inference_runtime" not in values:
         raise lp.ConfigError(f"{folder}: {instance.instance_id} has no time of one request; add {_STATE}")
@@ -129,7 +155,7 @@ def _of_stats(folder: Path, instance: layout.InstanceStats, spec: layout.RunSpec
         "latency": None if batched else values["inference_runtime"] or None,
         "batched": batched,
         "prompt_count": values.get("num_prompt_tokens"),
-        "output_count": values.get("num_output_tokens"),
+        "output_count": _stated_count(values, spec.adapter_spec.max_tokens),
         "requested_output_tokens": spec.adapter_spec.max_tokens or None,
         "finish_reason": next((v for k, v in _REASONS.items() if values.get(f"finish_reason_{k}")), None),
     }
@@ -138,8 +164,8 @@ def _of_stats(folder: Path, instance: layout.InstanceStats, spec: layout.RunSpec
 def _record(
     index: int, asked: int | None, prompt_count: float | None, output_count: float | None = None, **more: Any
 ) -> lp.RequestRecord:
-    prompt, output = (None if count is None else round(count) for count in (prompt_count, output_count))
-    if asked is None:  # in other scenarios the limit is no length to reach
+    prompt, output = round(prompt_count or 0) or None, None if output_count is None else round(output_count)
+    if asked is None:  # in other scenarios max_tokens is only a limit, not a target length
         more["requested_output_tokens"] = None
     return lp.RequestRecord(
         index=index,

@@ -1,8 +1,7 @@
-"""Reads HELM's JSON. Python wrote it, so it may hold NaN and Infinity, which msgspec's decoder refuses."""
+"""Reads HELM's JSON files."""
 
-import json
 from os import PathLike
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -14,24 +13,9 @@ _MAX_BYTES = 2**30
 
 
 def read_json(path: str | PathLike[str], shape: type[T]) -> T:
-    text = readers.read_text(path, limit=_MAX_BYTES)
+    """Return a file's content as an instance of ``shape``."""
     try:
-        return msgspec.convert(json.loads(text, object_pairs_hook=_once_each), shape)
-    except (ValueError, msgspec.ValidationError, RecursionError) as error:
-        raise lp.ConfigError(f"{path} is not as HELM writes it: {error}") from None
-
-
-def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, written in pairs:
-        value = _whole(written)
-        if found.setdefault(key, value) != value and value == value:  # NaN differs from itself
-            raise ValueError(f"the key {key!r} has two values")
-    return found
-
-
-def _whole(value: Any) -> Any:
-    """JSON can spell half of a character, which no file of ours can hold."""
-    if isinstance(value, str) and not value.isascii():
-        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return list(map(_whole, value)) if isinstance(value, list) else value
+        # Not strict, since other programs save a whole number as 40.0 or as text.
+        return msgspec.convert(readers.read_json(path, limit=_MAX_BYTES), shape, strict=False)
+    except (msgspec.ValidationError, RecursionError) as error:
+        raise lp.ConfigError(f"{path} is not in HELM's format: {error}") from None

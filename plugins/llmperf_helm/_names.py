@@ -14,7 +14,7 @@ _OUTPUT_TOKENS = 100  # what HELM asks for when the name does not say
 
 @frozen(repr=False)
 class RunName:
-    """One run of the scenario. ``str`` gives back ``text``, whatever the order of its keys."""
+    """The name of one run of the scenario. ``str`` returns ``text`` unchanged, whatever its key order."""
 
     text: str
 
@@ -36,24 +36,27 @@ class RunName:
 
     @property
     def model(self) -> str:
-        """HELM writes "_" for "/" here and in ``tokenizer``, which cannot be undone."""
+        """The model. HELM writes "_" for "/" here and in ``tokenizer``, which cannot be undone."""
         return self.keys["model"]
 
     @property
     def tokenizer(self) -> str | None:
+        """The tokenizer's alias, or None if the name has none."""
         return self.keys.get("tokenizer")
 
     @property
     def prompt_tokens(self) -> int:
+        """The prompt's length in tokens."""
         return int(self.keys["num_prompt_tokens"])
 
     @property
     def output_tokens(self) -> int:
+        """The output's length in tokens. It is 100 if the name does not say."""
         return int(self.keys.get("num_output_tokens", _OUTPUT_TOKENS))
 
     @property
     def stop(self) -> tuple[str, ...]:
-        """The stop sequences themselves."""
+        """The stop sequences, such as ``("###",)`` for ``stop=hash``."""
         return STOPS[self.keys.get("stop", "none")]
 
     @property
@@ -69,10 +72,13 @@ class RunName:
 
 
 def parse(text: str) -> dict[str, str]:
+    """Return the keys and values of a run name or description, in their order."""
     if not isinstance(text, str) or text.partition(":")[0] != SCENARIO:
         raise lp.ConfigError(f"{text!r:.200} does not start with {SCENARIO + ':'!r}")
     keys: dict[str, str] = {}
-    for pair in rest.split(",") if (rest := text.partition(":")[2]) else ():
+    arguments = text.partition(":")[2]
+    pairs = arguments.split(",") if arguments else []
+    for pair in pairs:
         key, _, value = pair.partition("=")
         key = _KEYS_OF_2022.get(key, key)
         if not (key.isidentifier() and value and value == value.strip() and value.isprintable()):
@@ -84,7 +90,7 @@ def parse(text: str) -> dict[str, str]:
 
 
 def compose(keys: dict[str, str]) -> RunName:
-    """As HELM names a run: ``random`` comes first, and the rest keep their order."""
+    """Return the run name as HELM writes it: ``random`` comes first, and the rest keep their order."""
     keys = {"random": "None"} | keys
     keys |= {key: flat(keys[key]) for key in ("model", "model_deployment", "tokenizer") if key in keys}
     return RunName(f"{SCENARIO}:{','.join(map('='.join, keys.items()))}")

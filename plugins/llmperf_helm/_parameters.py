@@ -9,6 +9,7 @@ import msgspec
 
 import llmperf_sdk as lp
 from llmperf_helm._json import read_json
+from llmperf_sdk.export import atomic_write
 
 # The fit can leave the overhead below zero. The bounds keep out NaN and Infinity.
 _Overhead = Annotated[float, msgspec.Meta(gt=-1e9, lt=1e9)]
@@ -23,7 +24,7 @@ class _Entry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 def read_parameters(path: str | PathLike[str]) -> dict[str, lp.RuntimeModel]:
-    """A runtime model for each model's name. Its ``predict`` gives HELM's estimate."""
+    """Return the runtime models in a parameter file, by name. Their ``predict`` gives HELM's estimate."""
     models = {}
     for name, plain in read_json(path, dict[str, Any]).items():
         entry = _checked(f"{path}: {name}", plain)
@@ -41,9 +42,9 @@ def read_parameters(path: str | PathLike[str]) -> dict[str, lp.RuntimeModel]:
 def write_parameters(
     path: str | PathLike[str], models: Mapping[str, lp.RuntimeModel], *, overwrite: bool = False
 ) -> None:
-    """Write models that were fitted with ``method="helm"``, or read from such a file."""
+    """Write a parameter file of models that were fitted with ``method="helm"``, or read from such a file."""
     if not isinstance(models, Mapping) or not models:
-        raise lp.ConfigError('models must be names with a RuntimeModel each, like {"org/model": model}')
+        raise lp.ConfigError('models must map names to RuntimeModels, like {"org/model": model}')
     entries = {}
     for name, model in models.items():
         if not isinstance(model, lp.RuntimeModel) or model.method != "helm" or model.per_context_token:
@@ -54,13 +55,8 @@ def write_parameters(
             "overhead": model.overhead,
         }
         entries[str(name)] = msgspec.to_builtins(_checked(name, plain))
-    try:
-        with open(path, "w" if overwrite else "x", encoding="utf-8") as file:
-            file.write(json.dumps(entries, indent=2) + "\n")
-    except FileExistsError:
-        raise lp.ConfigError(f"{path} exists; choose another name, or ask to overwrite it") from None
-    except OSError as error:
-        raise lp.ConfigError(f"cannot write {path}: {error.strerror}") from None
+    with atomic_write(path, overwrite=overwrite) as file:
+        file.write(json.dumps(entries, indent=2).encode() + b"\n")
 
 
 def _checked(where: str, plain: object) -> _Entry:

@@ -34,7 +34,7 @@ class Prefixed:
     async def session(self) -> AsyncIterator[lp.Backend]:
         async with AsyncExitStack() as stack:
             serving = self._backend
-            if hasattr(serving, "session"):
+            if callable(getattr(type(serving), "session", None)):
                 serving = await stack.enter_async_context(serving.session())
             elif isinstance(serving, AbstractAsyncContextManager):
                 await stack.enter_async_context(serving)

@@ -39,70 +39,74 @@ def run(
         options: those of ``lp.sweep`` that the scenario leaves open, such as ``out`` and ``requests``.
     """
     if not (isinstance(models, Mapping) and models and all(isinstance(name, str) for name in models)):
-        raise lp.ConfigError('models must be names with a backend each, like {"openai/davinci": backend}')
-    known = [name for name in signature(lp.sweep).parameters if name not in _FIXED]
-    faults = [f"{name} is no option here; there are: {', '.join(known)}" for name in options.keys() - known]
-    targets, sizes, load = {}, {}, cache(_loaded)
-    for model, variants in _grouped(runs, models, faults).items():
+        raise lp.ConfigError('models must map names to backends, like {"openai/davinci": backend}')
+    allowed = [name for name in signature(lp.sweep).parameters if name not in _FIXED]
+    faults = [
+        f"{name} is no option of this scenario; choose from: {', '.join(allowed)}"
+        for name in options.keys() - allowed
+    ]
+    targets, sizes, load = {}, {}, cache(_load_or_error)
+    for model, variants in _group_runs(runs, models, faults).items():
         for variant, lengths in variants.items():
-            with _noting(faults, f"{model}: "):
+            with _collect_errors(faults, f"{model}: "):
                 target = _target(model, models[model], dict(variant), load)
                 label = _label(model, variant, variants, target)
                 targets[label], sizes[label] = target, lengths
-    prompts, outputs = (sorted({size[n] for some in sizes.values() for size in some}) for n in (0, 1))
-    plan = {**PRESET, **{name: options[name] for name in known if name in options}}
+    all_sizes = {size for lengths in sizes.values() for size in lengths}
+    plan = {**PRESET, **{name: options[name] for name in allowed if name in options}}
     plan |= {
-        "prompt_tokens": prompts,
-        "output_tokens": outputs,
+        "prompt_tokens": sorted({prompt for prompt, _ in all_sizes}),
+        "output_tokens": sorted({output for _, output in all_sizes}),
         "where": lambda cell: (cell.prompt_tokens, cell.output_tokens) in sizes[cell.target],
     }
     if not faults:
         return lp.sweep(targets, **plan)
     if targets:  # the sweep's own faults belong in the same list
-        with _noting(faults):
+        with _collect_errors(faults):
             plan.update(dry_run=True, out=None)
             lp.sweep(targets, **plan)
     raise lp.ConfigError("; ".join(dict.fromkeys(faults)))
 
 
 @contextmanager
-def _noting(faults: list[str], where: str = "") -> Iterator[None]:
+def _collect_errors(faults: list[str], where: str = "") -> Iterator[None]:
+    """Append an error of the block to ``faults`` instead of raising it."""
     try:
         yield
     except lp.LLMPerfError as error:
         faults.append(f"{where}{error}")
 
 
-def _grouped(
+def _group_runs(
     runs: object, models: Models, faults: list[str]
 ) -> dict[str, dict[Variant, set[tuple[int, int]]]]:
-    """The lengths of each variant of each model. A run that is asked for twice is made once."""
+    """Return the (prompt, output) lengths of each variant of each model. Duplicate runs count once."""
     if isinstance(runs, PathLike):
         runs = read_entries(runs)
     listed = list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]
     if not listed:
-        faults.append("there is no run to make")
-    spelled = {flat(model): model for model in models}
-    if len(spelled) < len(models):
-        faults.append('two models have one name once "/" is written as "_"')
+        faults.append("no runs were given")
+    by_flat_name = {flat(model): model for model in models}
+    if len(by_flat_name) < len(models):
+        faults.append('two models have the same name once "/" is written as "_"')
     names: list[RunName] = []
     for description in listed:
-        with _noting(faults):
+        with _collect_errors(faults):
             names += expand(str(description), models=models)
     groups: dict[str, dict[Variant, set[tuple[int, int]]]] = defaultdict(lambda: defaultdict(set))
     for name in names:
         keys = {"tokenizer": flat(default_for(name.model) or "default")} | name.keys
         faults += [f"the key {key} is not supported" for key in keys if key not in _KEYS]
-        if name.model in spelled:
+        if name.model in by_flat_name:
             variant = tuple((key, keys.get(key, default)) for key, default in _VARIANT.items())
-            groups[spelled[name.model]][variant].add((name.prompt_tokens, name.output_tokens))
+            groups[by_flat_name[name.model]][variant].add((name.prompt_tokens, name.output_tokens))
         else:
             faults.append(f"the model {name.model} has no backend")
     return groups
 
 
-def _loaded(alias: str) -> lp.Tokenizer | lp.LLMPerfError:
-    """A failure is a value, so that it is cached: a download can take long to fail."""
+def _load_or_error(alias: str) -> lp.Tokenizer | lp.LLMPerfError:
+    """Return the tokenizer or the error, so that both are cached: a download can take long to fail."""
     try:
         return load_alias(alias)
     except lp.LLMPerfError as error:
@@ -133,14 +137,15 @@ def _target(
 
 
 def _label(model: str, variant: Variant, variants: Iterable[Variant], target: lp.Target) -> str:
-    told = {*_VARIANT.items(), ("tokenizer", alias_of(target.tokenizer.name))}
-    told |= {pair for pair in variant if pair[0] in ("stop", "global_prefix") and pair[1] != "none"}
-    shared = told.intersection(*variants) | {("random", "None")}
+    """Return the target's name: the model, then the keys that its settings do not imply or that vary."""
+    implied = {*_VARIANT.items(), ("tokenizer", alias_of(target.tokenizer.name))}
+    implied |= {pair for pair in variant if pair[0] in ("stop", "global_prefix") and pair[1] != "none"}
+    shared = implied.intersection(*variants) | {("random", "None")}
     return ",".join([model, *("=".join(pair) for pair in variant if pair[1] and pair not in shared)])
 
 
 def run_names(sweep: types.Sweep) -> dict[RunName, types.Cell]:
-    """Each cell under HELM's name for it, measured or not. Later repeats get a ``random`` label."""
+    """Return a sweep's cells, measured or not, by HELM run name. Later repeats get a ``random`` label."""
     if not isinstance(sweep, types.Sweep):
         raise lp.ConfigError(f"give a sweep, not {type(sweep).__name__}")
     if any(cell.concurrency != 1 for cell in sweep) or sweep.plan.get("count") != "text":

@@ -50,21 +50,24 @@ _MODELS = {
 
 
 def load_alias(alias: str, **options: Any) -> lp.Tokenizer:
-    known = _SPELLINGS.get(flat(alias).lower())
-    if known is None:
+    """Load a tokenizer by HELM's name for it, such as "huggingface/gpt2"."""
+    full_name = _SPELLINGS.get(flat(alias).lower())
+    if full_name is None:
         raise lp.ConfigError(f"unknown HELM tokenizer {alias!r}; choose from: {', '.join(_ALIASES)}")
-    if known in _TO_SUPPLY:
+    if full_name in _TO_SUPPLY:
         raise lp.ConfigError(
-            f"the vocabulary of {known} is on no hub; give the model its own tokenizer: {_TO_SUPPLY[known]}"
+            f"the vocabulary of {full_name} cannot be downloaded; "
+            f"give the model its own tokenizer: {_TO_SUPPLY[full_name]}"
         )
-    return lp.get_tokenizer(_PUBLIC[known], **options)
+    return lp.get_tokenizer(_PUBLIC[full_name], **options)
 
 
 def alias_of(tokenizer_name: str) -> str:
-    """How a run name spells a tokenizer that has been loaded."""
+    """Return a loaded tokenizer's name as a run name spells it."""
     alias = next((alias for alias, spec in _PUBLIC.items() if spec == tokenizer_name), tokenizer_name)
     return flat(alias).replace(",", "_")
 
 
 def default_for(model: str) -> str | None:
+    """Return the alias of the tokenizer that HELM uses for a model, or None if it is unknown."""
     return next((alias for pattern, alias in _MODELS.items() if re.fullmatch(pattern, flat(model))), None)

@@ -9,7 +9,10 @@ _ROLES = ("system", "user", "assistant")
 
 
 def render(template: str, messages: Sequence[Mapping[str, Any]], names: Mapping[str, Any]) -> str | None:
-    """None where transformers must be asked: it rewrites richer messages, and words the errors."""
+    """Return the rendered chat, or None if transformers must render it.
+
+    transformers rewrites messages that have more than a role and text, and writes the error messages.
+    """
     if not messages or not all(map(_is_plain, messages)):
         return None
     chat = [dict(message) for message in messages]
@@ -25,7 +28,7 @@ def _is_plain(message: Mapping[str, Any]) -> bool:
     return len(message) == 2 and message.get("role") in _ROLES and isinstance(message.get("content"), str)
 
 
-def _decline(*args: object, **options: object) -> NoReturn:
+def _unsupported(*args: object, **options: object) -> NoReturn:
     raise NotImplementedError
 
 
@@ -35,7 +38,7 @@ def _compile(template: str) -> Callable[..., str]:
     from jinja2.utils import Namespace
 
     class PublicNamespace(Namespace):
-        """A template is a stranger's code, and transformers keeps it from setting private names too."""
+        """Refuses to set private names, as transformers does, since a template is untrusted code."""
 
         def __init__(self, **values: object) -> None:
             super().__init__()
@@ -44,16 +47,16 @@ def _compile(template: str) -> Callable[..., str]:
 
         def __setitem__(self, name: str, value: object) -> None:
             if name.startswith("_"):
-                _decline()
+                _unsupported()
             super().__setitem__(name, value)
 
     sandbox = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
-    sandbox.filters["tojson"] = _decline
+    sandbox.filters["tojson"] = _unsupported
     sandbox.globals.update(
-        raise_exception=_decline,
-        dict=_decline,
+        raise_exception=_unsupported,
+        dict=_unsupported,
         namespace=PublicNamespace,
         strftime_now=lambda form: datetime.now().strftime(form),
     )

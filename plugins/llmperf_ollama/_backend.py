@@ -4,13 +4,13 @@ from typing import Any, Literal
 
 import llmperf_sdk as lp
 from llmperf_ollama import _events, _host, _messages
-from llmperf_sdk.http import HTTPBackend
+from llmperf_sdk.http import Asking, HTTPBackend, Route, ServerInfo
 
 _SAMPLING = ("temperature", "top_p", "top_k", "seed")
 
 
 class OllamaBackend(HTTPBackend):
-    """Ollama's native API.
+    """Sends requests to Ollama's native API.
 
     Args:
         api: "chat", or "generate" to send the prompt as it is, without a template.
@@ -18,6 +18,7 @@ class OllamaBackend(HTTPBackend):
 
     name = "ollama"
     framing = "ndjson"
+    routes = ("/api/generate", "/api/chat")
     models_path = "/api/tags"
     key_variable = "OLLAMA_API_KEY"
 
@@ -37,14 +38,33 @@ class OllamaBackend(HTTPBackend):
                 raise lp.ConfigError("OLLAMA_HOST must be a host, host:port or URL") from None
             configured = None
         # The key from the environment goes to default_url's origin only, so that is never the local default.
-        self.default_url = configured if configured and not str(url).startswith(_host.CLOUD) else _host.CLOUD
-        super().__init__(url=url or configured or _host.LOCAL, **options)
+        wants_cloud = str(url).startswith(_host.CLOUD)
+        self.default_url = configured if configured and not wants_cloud else _host.CLOUD
+        if url is None:
+            url = configured or _host.LOCAL
+        super().__init__(url=url, **options)
 
     def describe(self) -> dict[str, object]:
         return {"api": self._api, **super().describe()}
 
     def model_names(self, listing: Any) -> list[str]:
         return [model["name"] for model in listing["models"] or ()]
+
+    def find_route(self) -> Asking[Route | None]:
+        answer = yield "/api/version"
+        return Route(apis=("chat", "generate")) if isinstance(answer, dict) and "version" in answer else None
+
+    def read_server_info(self) -> Asking[ServerInfo]:
+        about, running = (yield "/api/version"), (yield "/api/ps")
+        models = running.get("models") if isinstance(running, dict) else None
+        names = self.model, f"{self.model}:latest"
+        loaded = [m for m in models if isinstance(m, dict) and m.get("name") in names] if models else []
+        return ServerInfo(
+            kind="ollama",
+            version=about.get("version") if isinstance(about, dict) else None,
+            context_tokens=loaded[0].get("context_length") if loaded else None,
+            model_names=[self.model],
+        )
 
     def path(self) -> str:
         return f"/api/{self._api}"
@@ -64,7 +84,7 @@ class OllamaBackend(HTTPBackend):
         }
         if self._api == "generate":
             if not request.prompt:
-                raise lp.ConfigError("Ollama takes an empty prompt as an order to load the model")
+                raise lp.ConfigError("Ollama takes an empty prompt as a command to load the model")
             return body | {"prompt": request.prompt, "raw": True}
         messages = request.messages or [{"role": "user", "content": request.prompt}]
         return body | {"messages": _messages.translate(messages), "tools": request.tools}
@@ -73,6 +93,3 @@ class OllamaBackend(HTTPBackend):
         reader: _events.Reader = reply.state or _events.Reader(reply, self.error_message)
         reply.state = reader
         return reader.read(data)
-
-    def is_overload(self, error: Any) -> bool:
-        return super().is_overload(error) or "server busy" in self.error_message(error)

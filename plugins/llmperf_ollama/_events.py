@@ -40,6 +40,7 @@ class _Line(msgspec.Struct, gc=False):
     eval_count: int | None = None
     prompt_eval_duration: int | None = None
     eval_duration: int | None = None
+    load_duration: int | None = None
     total_duration: int | None = None
 
 
@@ -47,21 +48,23 @@ _decode = msgspec.json.Decoder(_Line).decode
 
 
 class Reader:
-    """One reply. Its tool calls come whole, and the last line does not mention them."""
+    """Decodes one reply. It counts tool calls, which come whole and which the last line does not mention."""
 
     def __init__(self, reply: lp.Reply, error_message: Callable[[Any], str]) -> None:
         self._reply = reply
         self._error_message = error_message
-        self._calls = 0
+        self._calls = self._thoughts = self._words = 0
 
     def read(self, data: bytes) -> bool:
-        """True at the last line."""
+        """Report one line to the reply, and tell whether it was the last."""
         reply, line = self._reply, _decode(data)
         if line.error:
             reply.fail(self._error_message(line.error))
             return True
         message = line.message or _Message(line.response, line.thinking)
         reply.reasoning(message.thinking or "")
+        self._thoughts += bool(message.thinking)
+        self._words += bool(message.content)
         # Empty text is a token that shows nothing, unless the line came to carry something else.
         if message.content or (
             message.content == "" and not (line.done or message.thinking or message.tool_calls)
@@ -81,16 +84,18 @@ class Reader:
         reply, reason = self._reply, line.done_reason
         if reason in ("load", "unload"):
             return reply.fail(f"the server generated nothing: it took the request for a model {reason}")
-        reply.timings(
-            prefill=_seconds(line.prompt_eval_duration),
-            decode=_seconds(line.eval_duration),
-            total=_seconds(line.total_duration),
-        )
-        reply.finish(
-            "tool_calls" if self._calls and reason == "stop" else reason,
-            prompt_tokens=line.prompt_eval_count or None,
-            output_tokens=line.eval_count,
-        )
+        reply.timings(queue=_seconds(line.load_duration), total=_seconds(line.total_duration))
+        reason = "tool_calls" if self._calls and reason == "stop" else reason
+        # Under a schema, a thinking model runs twice, and the last line has only the second pass's figures.
+        if (
+            reply.request.constraint
+            and self._thoughts
+            and (line.eval_count or 0) < self._thoughts + self._words
+        ):
+            output_tokens = self._thoughts + (line.eval_count or self._words)
+            return reply.finish(reason, output_tokens=output_tokens, reasoning_tokens=self._thoughts)
+        reply.timings(prefill=_seconds(line.prompt_eval_duration), decode=_seconds(line.eval_duration))
+        reply.finish(reason, prompt_tokens=line.prompt_eval_count or None, output_tokens=line.eval_count)
 
 
 def _seconds(nanoseconds: int | None) -> float | None:

@@ -10,7 +10,7 @@ _ANY_INTERFACE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def configured_url() -> str | None:
-    """None if the variable is not set. Raises ValueError if it holds no address."""
+    """Return the URL in OLLAMA_HOST, or None if it is not set. Raise ValueError if it is no address."""
     value = os.environ.get("OLLAMA_HOST", "").strip().strip("\"'")
     if not value:
         return None

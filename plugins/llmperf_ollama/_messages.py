@@ -13,6 +13,8 @@ def translate(messages: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     try:
         for message in messages:
             ours = {**message, "content": _text(message.get("content"))}
+            if images := _images(message.get("content")):
+                ours["images"] = images
             if message["role"] == "developer":
                 ours["role"] = "system"
             if calls := message.get("tool_calls"):
@@ -29,9 +31,21 @@ def translate(messages: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
 def _text(content: Any) -> str:
     if isinstance(content, str | None):
         return content or ""
-    if other := [part["type"] for part in content if part["type"] != "text"]:
+    if other := [part["type"] for part in content if part["type"] not in ("text", "image_url")]:
         raise lp.ConfigError(f"the ollama backend cannot send a message part of type {other[0]!r}")
-    return "".join(part["text"] for part in content)
+    return "".join(part["text"] for part in content if part["type"] == "text")
+
+
+def _images(content: Any) -> list[str]:
+    parts = () if isinstance(content, str | None) else content
+    images = [
+        part["image_url"]["url"].partition(";base64,")[2] for part in parts if part["type"] == "image_url"
+    ]
+    if not all(images):
+        raise lp.ConfigError(
+            "the ollama backend can send an image_url only if it holds the image, as a data URL"
+        )
+    return images
 
 
 def _call(call: Mapping[str, Any]) -> dict[str, Any]:

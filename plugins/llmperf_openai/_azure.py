@@ -12,7 +12,7 @@ _KEY, _TOKEN = "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"
 
 
 class AzureBackend(OpenAIBackend):
-    """``url`` is the resource's endpoint, and ``model`` is the deployment's name.
+    """Sends requests to Azure OpenAI. ``url`` is the resource's endpoint, ``model`` the deployment's name.
 
     Args:
         api_version: if None, OPENAI_API_VERSION. With neither, the /openai/v1 routes, which need none.
@@ -36,7 +36,7 @@ class AzureBackend(OpenAIBackend):
         if api_key is not None and entra_token is not None:
             raise lp.ConfigError("give either api_key or entra_token")
         if options.pop("server", None) is not None:
-            raise lp.ConfigError("the azure backend takes no server")
+            raise lp.ConfigError("the azure backend takes no server option")
         if not isinstance(api_version, str | None):
             raise lp.ConfigError(f"api_version must be text, not {type(api_version).__name__}")
         self._version = os.environ.get("OPENAI_API_VERSION") if api_version is None else api_version
@@ -45,7 +45,7 @@ class AzureBackend(OpenAIBackend):
         super().__init__(server="openai", api_key=entra_token if self._entra else api_key, **options)
         if not self.model:
             raise lp.ConfigError("the azure backend needs the deployment's name as model")
-        if "?" in self.url:
+        if "?" in self.url or "/deployments/" in self.url:
             raise lp.ConfigError(
                 "url must be the endpoint alone, with no query; give the version as api_version"
             )
@@ -57,7 +57,11 @@ class AzureBackend(OpenAIBackend):
         return {"api-key": api_key} if api_key and not self._entra else super().headers(api_key)
 
     def path(self) -> str:
+        written = self.url.rstrip("/")
+        if written.endswith("/openai/v1"):
+            return super().path()
+        root = "" if written.endswith("/openai") else "/openai"
         if not self._version:
-            return f"/openai/v1{super().path()}"
+            return f"{root}/v1{super().path()}"
         deployment = "" if self._api == "responses" else f"/deployments/{quote(str(self.model), safe='')}"
-        return f"/openai{deployment}{super().path()}?api-version={quote(self._version, safe='')}"
+        return f"{root}{deployment}{super().path()}?api-version={quote(self._version, safe='')}"

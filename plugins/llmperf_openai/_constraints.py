@@ -5,47 +5,47 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import llmperf_sdk as lp
+from llmperf_sdk.types import BaseConstraint
 
 Fields = dict[str, Any]
-Translation = Callable[[lp.Constraint], Fields]
+Translation = Callable[[BaseConstraint], Fields]
 
 # re.escape also escapes spaces and more, which some servers' engines refuse.
 _SPECIAL = re.compile(r"[\\.^$*+?()\[\]{}|]")
 
 
-def response_format(constraint: lp.Constraint) -> Fields:
+def response_format(constraint: BaseConstraint) -> Fields:
     return {"response_format": {"type": "json_schema", "json_schema": _named(constraint)}}
 
 
-def text_format(constraint: lp.Constraint) -> Fields:
+def text_format(constraint: BaseConstraint) -> Fields:
     return {"text": {"format": {"type": "json_schema", **_named(constraint)}}}
 
 
-def schema_object(constraint: lp.Constraint) -> Fields:
+def schema_object(constraint: BaseConstraint) -> Fields:
     return {"json_schema": constraint.json_schema}
 
 
-def schema_text(constraint: lp.Constraint) -> Fields:
+def schema_text(constraint: BaseConstraint) -> Fields:
     return {"json_schema": json.dumps(constraint.json_schema, default=dict)}
 
 
-def structured_outputs(constraint: lp.Constraint) -> Fields:
+def structured_outputs(constraint: BaseConstraint) -> Fields:
     return {"structured_outputs": {constraint.kind: getattr(constraint, constraint.kind)}}
 
 
-def regex(constraint: lp.Constraint) -> Fields:
+def regex(constraint: BaseConstraint) -> Fields:
     if constraint.choice is None:
         return {"regex": constraint.regex}
     options = "|".join(_SPECIAL.sub(r"\\\g<0>", text) for text in constraint.choice)
     return {"regex": f"({options})"}
 
 
-def ebnf(constraint: lp.Constraint) -> Fields:
+def ebnf(constraint: BaseConstraint) -> Fields:
     return {"ebnf": constraint.grammar}
 
 
-def grammar(constraint: lp.Constraint) -> Fields:
+def grammar(constraint: BaseConstraint) -> Fields:
     if constraint.choice is None:
         return {"grammar": constraint.grammar}
     return {"grammar": "root ::= " + " | ".join(map(_literal, constraint.choice))}
@@ -55,6 +55,6 @@ def _literal(text: str) -> str:
     return '"' + "".join(f"\\x{ord(c):02X}" if c < " " or c in '"\\' else c for c in text) + '"'
 
 
-def _named(constraint: lp.Constraint) -> Fields:
+def _named(constraint: BaseConstraint) -> Fields:
     # Without strict, OpenAI takes the schema only as a hint.
     return {"name": "reply", "schema": constraint.json_schema, "strict": True}

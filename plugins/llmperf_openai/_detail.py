@@ -1,4 +1,7 @@
-"""Reads token detail from chat and completions. It decodes the event again, so only those who ask pay."""
+"""Reads token ids and logprobs from chat and completions.
+
+It decodes each event a second time, so that only requests with ``token_detail`` bear the cost.
+"""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -61,5 +64,5 @@ def report(entry: Entry, reply: lp.Reply) -> None:
 
 
 def _column(values: Sequence[_T] | None, count: int) -> Sequence[_T | None]:
-    """A list of another length cannot be matched to the tokens, so it is unknown."""
+    """Return one value for each token. All are None if the list's length does not match the tokens."""
     return values if values and len(values) == count else [None] * count

@@ -6,9 +6,8 @@ from typing import Any
 import msgspec
 
 import llmperf_sdk as lp
-from llmperf_openai import _detail, _timings
+from llmperf_openai import _detail, _timings, _usage
 
-_FAILURES = ("abort", "error", "server_interrupted")
 _REASONS = {"eos": "stop", "eos_token": "stop", "stop_sequence": "stop", "function_call": "tool_calls"}
 
 
@@ -20,6 +19,7 @@ class _Function(msgspec.Struct, gc=False):
 class _ToolCall(msgspec.Struct, gc=False):
     index: int | None = None
     function: _Function | None = None
+    id: str | int | None = None
 
 
 class _Part(msgspec.Struct, gc=False):
@@ -46,23 +46,17 @@ class _Choice(msgspec.Struct, gc=False):
     finish_reason: str | None = None
 
 
-class _Details(msgspec.Struct, gc=False):
-    cached_tokens: int | None = None
-    reasoning_tokens: int | None = None
-
-
-class _Usage(msgspec.Struct, gc=False):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    reasoning_tokens: int | None = None
-    prompt_tokens_details: _Details | None = None
-    completion_tokens_details: _Details | None = None
+class _Groq(msgspec.Struct, gc=False):
+    usage: _usage.Usage | None = None
+    error: Any = None
 
 
 class _Event(msgspec.Struct, gc=False):
     id: str | int | None = None
     choices: list[_Choice] | None = None
-    usage: _Usage | None = None
+    usage: _usage.Usage | None = None
+    x_groq: _Groq | None = None
+    time_info: Any = None
     error: Any = None
     object: str | None = None
     timings: Any = None
@@ -73,25 +67,20 @@ _decode = msgspec.json.Decoder(_Event).decode
 
 
 def read(data: bytes, reply: lp.Reply, error_message: Callable[[Any], str]) -> bool:
-    """True if the event had a choice."""
+    """Report one event or whole body to the reply, and tell whether it had a choice."""
     event = _decode(data)
-    if event.error or event.object == "error":
-        reply.fail(error_message(event.error or msgspec.json.decode(data)))
+    if (error := event.error or (event.x_groq and event.x_groq.error)) or event.object == "error":
+        reply.fail(error_message(error or msgspec.json.decode(data)))
         return False
     if event.id and reply.response_id is None:
         reply.response_id = str(event.id)
     for choice in event.choices or ():
         if not choice.index:
             _read_choice(choice, reply, beside_usage=event.usage is not None)
-    # Ollama fills in zeros until the end.
-    if (usage := event.usage) and (usage.prompt_tokens or usage.completion_tokens):
-        prompt, output = usage.prompt_tokens_details, usage.completion_tokens_details
-        reply.usage(
-            prompt_tokens=usage.prompt_tokens or None,
-            output_tokens=usage.completion_tokens,
-            cached_tokens=prompt.cached_tokens if prompt else None,
-            reasoning_tokens=output.reasoning_tokens if output else usage.reasoning_tokens,
-        )
+    if usage := event.usage or (event.x_groq and event.x_groq.usage):
+        _usage.read(usage, reply)
+    if event.time_info:
+        _timings.read_seconds(event.time_info, reply)
     if event.timings or event.metrics:
         _timings.read(event.timings or event.metrics, reply)
     if reply.request.token_detail:
@@ -114,16 +103,15 @@ def _read_choice(choice: _Choice, reply: lp.Reply, *, beside_usage: bool) -> Non
         text = content or delta.refusal or text or content
     reason = choice.finish_reason
     # Empty text is a token that shows nothing, unless the event came to carry something else.
-    if text or (text == "" and not (reason or other_output or beside_usage)):
-        reply.text(text)
-    if reason in _FAILURES:
-        reply.fail(f"the server gave up on the request (finish reason: {reason})")
-    elif reason:
+    # Beside a running count, so is no text at all: the count then tells whether a token came.
+    if text or ((text == "" or beside_usage) and not (reason or other_output)):
+        reply.text(text or "")
+    if reason:
         reply.finish(_REASONS.get(reason, reason))
 
 
 def _read_thinking(parts: list[_Part], reply: lp.Reply) -> bool:
-    """Mistral puts its reasoning among the content's parts."""
+    """Report reasoning that is among the content's parts, as Mistral's is. Tell whether there was any."""
     thoughts = [part.thinking for part in parts if part.thinking is not None]
     for thought in thoughts:
         reply.reasoning(_joined(thought))
@@ -134,12 +122,13 @@ def _read_tool_calls(calls: list[_ToolCall], reply: lp.Reply) -> None:
     for position, call in enumerate(calls):
         if function := call.function:
             arguments = function.arguments or ""
+            if not isinstance(arguments, str):
+                arguments = msgspec.json.encode(arguments).decode()
             reply.tool_call(
                 index=position if call.index is None else call.index,
                 name=function.name or "",
-                arguments=arguments
-                if isinstance(arguments, str)
-                else msgspec.json.encode(arguments).decode(),
+                arguments=arguments,
+                id=None if call.id is None else str(call.id),
             )
 
 

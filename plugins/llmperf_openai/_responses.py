@@ -12,6 +12,8 @@ from llmperf_openai._detail import Entry, report
 
 _TEXT = ("response.output_text.delta", "response.refusal.delta")
 _REASONING = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
+_CALLS = ("function_call", "custom_tool_call")
+_ARGUMENTS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
 
@@ -27,6 +29,7 @@ class _Item(msgspec.Struct, gc=False):
     call_id: str | None = None
     name: str | None = None
     arguments: Any = None
+    input: Any = None
     content: list[_Part] | None = None
     summary: list[_Part] | None = None
 
@@ -72,17 +75,19 @@ _decode_response = msgspec.json.Decoder(_Response).decode
 
 
 def read_event(data: bytes, reply: lp.Reply, error_message: Callable[[Any], str]) -> bool:
-    """True at the end."""
+    """Report one event to the reply, and tell whether it was the last."""
     event = _decode_event(data)
     kind = event.type
     if kind in _TEXT:
-        _read_text(_piece(event.delta), event.logprobs, reply)
+        _read_text(_require_text(event.delta), event.logprobs, reply)
     elif kind in _REASONING:
-        reply.reasoning(_piece(event.delta))
-    elif kind == "response.function_call_arguments.delta":
-        reply.tool_call(index=_call_index(event, event.item_id), arguments=_piece(event.delta))
-    elif kind == "response.output_item.added" and (item := event.item) and item.type == "function_call":
-        reply.tool_call(index=_call_index(event, item.id or item.call_id), name=item.name or "")
+        reply.reasoning(_require_text(event.delta))
+    elif kind in _ARGUMENTS:
+        reply.tool_call(index=_call_index(event, event.item_id), arguments=_require_text(event.delta))
+    elif kind == "response.output_item.added" and (item := event.item) and item.type in _CALLS:
+        reply.tool_call(
+            index=_call_index(event, item.id or item.call_id), name=item.name or "", id=item.call_id
+        )
     elif event.error or "error" in (kind, event.object):
         reply.fail(error_message(msgspec.json.decode(data)))
     elif response := event.response:
@@ -107,13 +112,14 @@ def read_body(data: bytes, reply: lp.Reply, error_message: Callable[[Any], str])
                 _read_text(part.text or part.refusal or "", part.logprobs, reply)
         elif item.type == "reasoning":
             reply.reasoning("".join(part.text or "" for part in item.content or item.summary or ()))
-        elif item.type == "function_call":
-            reply.tool_call(index=index, name=item.name or "", arguments=_piece(item.arguments or ""))
+        elif item.type in _CALLS:
+            arguments = _require_text(item.arguments or item.input or "")
+            reply.tool_call(index=index, name=item.name or "", arguments=arguments, id=item.call_id)
     _end(response, response.status, reply, error_message)
 
 
-def _piece(value: Any) -> str:
-    """Events and items that we do not read may hold other types under the same names."""
+def _require_text(value: Any) -> str:
+    """Return the value if it is text. Its field is untyped, since skipped events put other types there."""
     if not isinstance(value, str):
         raise ValueError("output must be text")
     return value
@@ -127,7 +133,7 @@ def _read_text(text: str, logprobs: list[Entry] | None, reply: lp.Reply) -> None
 
 
 def _call_index(event: _Event, item_id: str | None) -> int:
-    """Without an index, calls differ only by their ids."""
+    """Return a tool call's index, or a hash of its id if the server sends no index."""
     return zlib.crc32((item_id or "").encode()) if event.output_index is None else event.output_index
 
 
@@ -141,13 +147,14 @@ def _end(response: _Response, status: str, reply: lp.Reply, error_message: Calla
     elif limit and (usage.output_tokens or 0) >= limit:  # llama.cpp and Ollama call this completed too
         reason = "length"
     else:
-        called = any(item.type == "function_call" for item in response.output or ())
+        called = any(item.type in _CALLS for item in response.output or ())
         reason = "tool_calls" if called else "stop"
     _timings.read(response.metrics, reply)
+    has_counts = usage.input_tokens or usage.output_tokens  # two zeros are placeholders
     reply.finish(
         reason,
         prompt_tokens=usage.input_tokens or None,
-        output_tokens=usage.output_tokens if usage.input_tokens else usage.output_tokens or None,
+        output_tokens=usage.output_tokens if has_counts else None,
         cached_tokens=(usage.input_tokens_details or _Details()).cached_tokens,
         reasoning_tokens=(usage.output_tokens_details or _Details()).reasoning_tokens,
     )

@@ -28,16 +28,28 @@ def _items(message: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _part(part: Mapping[str, Any]) -> Mapping[str, Any]:
-    if part["type"] == "text":
-        return {"type": "input_text", "text": part["text"]}
-    if part["type"] == "image_url":
+    """Return a part under this API's name for it, with any other fields, such as a cache mark, kept."""
+    kind = part["type"]
+    rest = {name: value for name, value in part.items() if name != kind}
+    if kind == "text":
+        return {**rest, "type": "input_text", "text": part["text"]}
+    if kind == "image_url":
         image = part["image_url"]
-        return {"type": "input_image", "image_url": image["url"], "detail": image.get("detail", "auto")}
-    return part
+        return {
+            **rest,
+            "type": "input_image",
+            "image_url": image["url"],
+            "detail": image.get("detail", "auto"),
+        }
+    return {**rest, "type": "input_file", **part["file"]} if kind == "file" else part
 
 
 def _tool(tool: Mapping[str, Any]) -> Mapping[str, Any]:
-    if "function" not in tool:
+    if "function" in tool:  # chat is not strict by default, and this API is
+        return {"type": "function", "strict": False, "parameters": None, **tool["function"]}
+    if "custom" not in tool:
         return tool
-    # Chat is not strict by default, and this API is.
-    return {"type": "function", "strict": False, "parameters": None, **tool["function"]}
+    custom = dict(tool["custom"])
+    if "grammar" in custom.get("format", ()):
+        custom["format"] = {"type": "grammar", **custom["format"]["grammar"]}
+    return {"type": "custom", **custom}

@@ -1,7 +1,7 @@
 """How each server's dialect differs from OpenAI's own."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from attrs import evolve, field, frozen
 
@@ -12,11 +12,13 @@ _SCHEMA_ONLY = {"json_schema": as_.response_format}
 
 @frozen(kw_only=True)
 class Dialect:
-    """What one route of one server takes."""
+    """The fields and features that one route of one server accepts."""
 
     limit: str = "max_tokens"
     """The field for the output length. Ollama and transformers ignore OpenAI's newer name for chat."""
     settings: tuple[str, ...] = ("temperature", "top_p", "seed", "stop")
+    no_top_k: int | None = None
+    """The one of 0 and -1 that turns top-k off, where the other is refused."""
     ignore_eos: bool = False
     min_tokens: bool = False
     generation_config: bool = False
@@ -25,6 +27,8 @@ class Dialect:
     token_ids: bool = False
     logprobs: bool = True
     return_token_ids: bool = False
+    rewrites_tools: bool = False
+    """The chat template gets each tool in the form of ``as_rewritten``, and not as it was sent."""
     cache_field: Literal["cache_salt", "cache_prompt"] | None = None
     constraints: Mapping[str, as_.Translation] = field(factory=dict)
 
@@ -42,11 +46,13 @@ _ENGINE = Dialect(
 _VLLM = evolve(
     _ENGINE,
     return_token_ids=True,
+    rewrites_tools=True,
     cache_field="cache_salt",
     constraints=_SCHEMA_ONLY | dict.fromkeys(("regex", "choice", "grammar"), as_.structured_outputs),
 )
 _SGLANG = evolve(
     _ENGINE,
+    no_top_k=-1,
     cache_field="cache_salt",
     constraints=_SCHEMA_ONLY | {"regex": as_.regex, "choice": as_.regex, "grammar": as_.ebnf},
 )
@@ -60,8 +66,12 @@ _LLAMA = evolve(
 _TRANSFORMERS = Dialect(generation_config=True, logprobs=False)
 
 
+_RERANK = Dialect(settings=(), logprobs=False)
+_POOLING = {"embeddings": evolve(_RERANK, token_ids=True), "rerank": _RERANK}
+
+
 def _routes(chat: Dialect, completions: Dialect, responses: Dialect) -> dict[str, Dialect]:
-    return {"chat": chat, "completions": completions, "responses": responses}
+    return {"chat": chat, "completions": completions, "responses": responses, **_POOLING}
 
 
 SERVERS = {
@@ -78,14 +88,38 @@ SERVERS = {
         evolve(_SGLANG, constraints={**_SGLANG.constraints, "json_schema": as_.schema_text}),
         _PLAIN_RESPONSES,
     ),
-    "tensorrt-llm": _routes(_ENGINE, evolve(_ENGINE, logprobs=False), _PLAIN_RESPONSES),
+    "tensorrt-llm": _routes(
+        evolve(_ENGINE, no_top_k=0), evolve(_ENGINE, no_top_k=0, logprobs=False), _PLAIN_RESPONSES
+    ),
     "transformers": _routes(_TRANSFORMERS, _TRANSFORMERS, evolve(_PLAIN_RESPONSES, constraints={})),
-    "vllm": _routes(_VLLM, _VLLM, evolve(_RESPONSES, ignore_eos=True, cache_field="cache_salt")),
+    "vllm": _routes(
+        _VLLM, _VLLM, evolve(_RESPONSES, settings=_ENGINE.settings, ignore_eos=True, cache_field="cache_salt")
+    ),
 }
 # Every server reads max_tokens, and OpenAI accepts it too, except for its reasoning models.
 UNKNOWN = _routes(_CHAT, _COMPLETIONS, _RESPONSES)
 
-# The prefixes keep the servers apart, so the page itself says which one it is.
+
+def at_least(plain: Dialect, found: Dialect) -> Dialect:
+    """Return a dialect that was found by asking. It refuses nothing that would be sent without asking."""
+    return evolve(
+        found,
+        token_ids=plain.token_ids or found.token_ids,
+        logprobs=plain.logprobs or found.logprobs,
+        constraints={**plain.constraints, **found.constraints},
+    )
+
+
+def as_rewritten(tool: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return a tool as vLLM shows it to the model: its known fields in order, and null for a missing one."""
+    if not isinstance(given := tool.get("function"), Mapping):
+        return tool
+    function = {name: given.get(name) for name in ("name", "description", "parameters")}
+    function |= {name: given[name] for name in ("strict", "defer_loading") if given.get(name) is not None}
+    return {"type": "function", "function": function}
+
+
+# The prefixes keep the servers apart, so the metrics page itself says which one it is.
 METRIC_NAMES = {
     "vllm:num_requests_waiting": "waiting",
     "vllm:num_requests_running": "running",
@@ -93,10 +127,17 @@ METRIC_NAMES = {
     "vllm:gpu_cache_usage_perc": "kv_cache_usage",  # its former name
     "vllm:prefix_cache_hits_total": "cache_hits",
     "vllm:prefix_cache_queries_total": "cache_queries",
+    "vllm:num_preemptions_total": "preemptions",
+    "vllm:spec_decode_num_draft_tokens_total": "draft_tokens",
+    "vllm:spec_decode_num_accepted_tokens_total": "accepted_tokens",
+    "sglang:num_retracted_requests_total": "preemptions",
+    "sglang:spec_accept_rate": "acceptance_rate",
     "sglang:num_queue_reqs": "waiting",
     "sglang:num_running_reqs": "running",
     "sglang:token_usage": "kv_cache_usage",
     "sglang:cache_hit_rate": "cache_hit_rate",
     "llamacpp:requests_deferred": "waiting",
     "llamacpp:requests_processing": "running",
+    "llamacpp:spec_decode_num_draft_tokens_total": "draft_tokens",
+    "llamacpp:spec_decode_num_accepted_tokens_total": "accepted_tokens",
 }

@@ -1,4 +1,4 @@
-"""Opens the results of genai-perf, aiperf, guidellm, vLLM's bench and Ray's llmperf."""
+"""Opens the results of genai-perf, aiperf, guidellm, vLLM, SGLang, inference-perf and Ray's llmperf."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +14,9 @@ _MODULES = {
     "aiperf": "_aiperf",
     "guidellm": "_guidellm",
     "vllm-bench": "_vllm_bench",
+    "sglang": "_sglang",
     "ray-llmperf": "_ray_llmperf",
+    "inference-perf": "_inference_perf",
 }
 
 
@@ -22,7 +24,7 @@ def _read(tool: str, path: Path) -> list[lp.Result] | None:
     # Every look-up of a backend or tokenizer imports this package, so the readers load only when needed.
     from llmperf_peers._files import read
 
-    return read(path, tool, import_module(f"{__name__}.{_MODULES[tool]}").FORMS)
+    return read(path, tool, import_module(f"{__name__}.{_MODULES[tool]}").FORMATS)
 
 
 @lp.hookimpl

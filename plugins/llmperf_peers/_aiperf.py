@@ -1,4 +1,4 @@
-"""aiperf: a line for each request, with either its metrics or its raw reply."""
+"""Reads aiperf's exports: a line for each request, with either its metrics or its raw reply."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 
 import llmperf_sdk as lp
-from llmperf_peers import _aiperf_summary, _events
+from llmperf_peers import _aiperf_summary
 from llmperf_peers._aiperf_summary import Error
 from llmperf_peers._bodies import Body, common
-from llmperf_peers._figures import in_seconds
-from llmperf_peers._files import Amount, Count, Forms, Nanoseconds, each, shaped
-from llmperf_peers._records import failure, from_gaps, iso, result
-from llmperf_peers._replies import check_understood, measure
+from llmperf_peers._figures import seconds_per
+from llmperf_peers._files import Amount, Count, Formats, Nanoseconds, convert, each, elements
+from llmperf_peers._records import failure, from_gaps, iso, result, token_counts
+from llmperf_peers._replies import check_supported_api, measure
 
 _Fields = dict[str, Any]
 
@@ -82,9 +82,9 @@ class _Line(msgspec.Struct):
 
 def _runs(values: Iterator[Any]) -> list[lp.Result]:
     phases = defaultdict(list)
-    for number, value in enumerate(values, 1):
+    for number, value in enumerate(elements(values), 1):
         try:
-            line = shaped(value, _Line)
+            line = convert(value, _Line)
             if line.metadata.benchmark_phase != "warmup":
                 phases[line.metadata.phase_name].append((line.metadata, *_request(line)))
         except ValueError as error:
@@ -93,21 +93,21 @@ def _runs(values: Iterator[Any]) -> list[lp.Result]:
 
 
 def _run(lines: list[tuple[_Metadata, _Fields, _Fields]], phase: str | None) -> lp.Result:
-    origin = min(about.request_start_ns for about, _, _ in lines)
+    origin = min(metadata.request_start_ns for metadata, _, _ in lines)
     records = []
-    for about, fields, _ in lines:
-        sent = (about.request_start_ns - origin) / 1e9
+    for metadata, fields, _ in lines:
+        sent = (metadata.request_start_ns - origin) / 1e9
         # The start and end are on another clock than the reply's times, which must not fall after the end.
         last = max([fields.get("latency") or 0.0, *fields.get("chunk_times", ())])
-        ended = max((about.request_end_ns - origin) / 1e9, sent + last)
+        ended = max((metadata.request_end_ns - origin) / 1e9, sent + last)
         records.append({"sent_at": sent, "ended_at": ended, **fields})
-    check_understood(records)
+    check_supported_api(records)
     connecting = sum(record.get("connect_time") or 0.0 for record in records) / len(records)
     waiting = sum(record.get("ttft") or record.get("latency") or 0.0 for record in records) / len(records)
     return result(
         "aiperf",
         records,
-        _aiperf_summary.connecting(connecting, waiting),
+        _aiperf_summary.connect_time_findings(connecting, waiting),
         backend=common([backend for _, _, backend in lines]),
         load={"phase": phase} if phase else {},
         started=iso(origin / 1e9),
@@ -115,7 +115,7 @@ def _run(lines: list[tuple[_Metadata, _Fields, _Fields]], phase: str | None) -> 
 
 
 def _request(line: _Line) -> tuple[_Fields, _Fields]:
-    fields, backend = _measured(line.metrics) if line.metrics else _raw(line)
+    fields, backend = _from_metrics(line.metrics) if line.metrics else _from_responses(line)
     code = line.error.code if line.error and line.error.code else line.status
     if line.metadata.was_cancelled:
         fields |= {"status": "cancelled", "error": None, "error_kind": None}
@@ -127,18 +127,18 @@ def _request(line: _Line) -> tuple[_Fields, _Fields]:
 
 
 def _seconds(time: _Time | None) -> float | None:
-    return None if time is None else time.value * in_seconds(time.unit)
+    return None if time is None else time.value * seconds_per(time.unit)
 
 
 def _count(*candidates: _Tokens | None) -> int | None:
     return next((tokens.value for tokens in candidates if tokens), None)
 
 
-def _measured(metrics: _Metrics) -> tuple[_Fields, _Fields]:
+def _from_metrics(metrics: _Metrics) -> tuple[_Fields, _Fields]:
     ttft, latency = _seconds(metrics.time_to_first_token), _seconds(metrics.request_latency)
     times = []
     if ttft is not None and (gaps := metrics.inter_chunk_latency):
-        times = from_gaps(ttft, [gap * in_seconds(gaps.unit) for gap in gaps.value])
+        times = from_gaps(ttft, [gap * seconds_per(gaps.unit) for gap in gaps.value])
         if latency is not None and abs(times[-1] - latency) > 1e-3:
             raise ValueError("time_to_first_token and inter_chunk_latency do not add up to request_latency")
         latency = times[-1]
@@ -160,12 +160,11 @@ def _measured(metrics: _Metrics) -> tuple[_Fields, _Fields]:
         ("prompt", metrics.usage_prompt_tokens, metrics.input_sequence_length),
         ("output", metrics.usage_completion_tokens, metrics.output_sequence_length),
     ):
-        fields[f"{side}_tokens"], fields[f"server_{side}_tokens"] = _count(server, client), _count(server)
-        fields[f"{side}_counted_by"] = "server" if server else "tokenizer" if client else None
+        fields |= token_counts(side, _count(server), _count(client))
     return fields, {"stream": None if latency is None else ttft is not None}
 
 
-def _raw(line: _Line) -> tuple[_Fields, _Fields]:
+def _from_responses(line: _Line) -> tuple[_Fields, _Fields]:
     if line.responses is None or line.start_perf_ns is None:
         raise ValueError("it has neither metrics, nor responses with start_perf_ns")
     streamed = any(response.packets is not None for response in line.responses)
@@ -175,13 +174,16 @@ def _raw(line: _Line) -> tuple[_Fields, _Fields]:
         reads.append(
             ((response.perf_ns - line.start_perf_ns) / 1e9, f"{event}\n" if streamed else response.text or "")
         )
-    fields = measure((_events.stream_events if streamed else _events.whole_body)(reads), streamed)
+    fields = measure(reads)
     if line.payload is None:
         return fields, {}
     return line.payload.fields() | fields, line.payload.backend() | {"stream": bool(line.payload.stream)}
 
 
-FORMS: Forms = {
+FORMATS: Formats = {
     ("metadata", "(?:request_start_ns|x_correlation_id)"): _runs,
     ("aiperf_version",): each(_aiperf_summary.runs),
+    # Early summaries name no version, and GPU telemetry can push their settings far down the file.
+    ("benchmark_duration", "request_count", "avg"): each(_aiperf_summary.runs),
+    ("error_summary", "was_cancelled"): each(_aiperf_summary.runs),
 }

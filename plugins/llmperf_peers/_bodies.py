@@ -1,12 +1,14 @@
 """What a kept request body says about the prompt and the backend."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from llmperf_peers._files import Count
-from llmperf_peers._records import known, shared_by
+from llmperf_peers._records import shared_by, without_none
+from llmperf_sdk import readers
 
 
 class _Part(msgspec.Struct):
@@ -18,7 +20,7 @@ class _Message(msgspec.Struct):
     content: str | list[_Part] | None = None
 
     def as_text(self) -> dict[str, str]:
-        """Images and audio are left out: they are large, and no tokenizer counts them."""
+        """Return the role and text. Images and audio are left out: they are large, and not tokenized."""
         parts = self.content if isinstance(self.content, list) else [_Part(self.content)]
         return {"role": self.role, "content": "".join(part.text or "" for part in parts)}
 
@@ -34,7 +36,7 @@ class Body(msgspec.Struct):
     max_completion_tokens: Count | None = None
 
     def fields(self) -> dict[str, Any]:
-        """For a record."""
+        """Return the fields of a record that the body supplies."""
         prompt = single(self.prompt or self.text_input or self.inputs)
         return {
             "prompt": prompt if isinstance(prompt, str) else None,
@@ -43,19 +45,28 @@ class Body(msgspec.Struct):
         }
 
     def backend(self) -> dict[str, Any]:
-        api = "chat" if self.messages else "completions" if self.prompt else None
-        form = "chat" if self.messages else "text"
-        return {"name": api and "openai", "api": api, "model": self.model, "form": form}
+        text_api = "completions" if self.prompt else None
+        api, form = ("chat", "chat") if self.messages else (text_api, "text")
+        return {"name": "openai" if api else None, "api": api, "model": self.model, "form": form}
+
+
+def decoded(request: str) -> Any:
+    """Return the JSON value of a kept request, or None if it is not JSON: no time depends on it."""
+    try:
+        return readers.fix_surrogates(json.loads(request))
+    except ValueError:
+        return None
 
 
 def single(value: Any) -> Any:
-    """A batch of one, or a tensor with one element, as that element. Of a larger one, None."""
+    """Return the only element of a batch or tensor, or None if it has several. Return a scalar as it is."""
     if isinstance(value, list):
         return value[0] if len(value) == 1 else None
     return value
 
 
 def common(backends: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """What all the requests of a run agree on."""
+    """Return the backend settings on which all the requests of a run agree."""
     names = dict.fromkeys(name for backend in backends for name in backend)
-    return known(**{name: shared_by(b[name] for b in backends if b.get(name) is not None) for name in names})
+    shared = {name: shared_by(b[name] for b in backends if b.get(name) is not None) for name in names}
+    return without_none(**shared)

@@ -1,12 +1,13 @@
 """What the readers of summaries have in common."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
 
 import llmperf_sdk as lp
-from llmperf_peers._files import Amount, Count, shaped
+from llmperf_peers._files import Amount, Count, convert
 
 STATISTICS = ("mean", "min", "max", "p50", "p90", "p95", "p99")
 _SCALES = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0}
@@ -16,36 +17,42 @@ def other_definition(message: str, remedy: str) -> lp.Finding:
     return lp.Finding("other_definition", message, remedy)
 
 
-def spread(count: int, statistics: Mapping[str, float | None], scale: float = 1.0) -> lp.Distribution:
-    """Where there were no values, the tools write zeros."""
+def distribution(count: int, statistics: Mapping[str, float | None], scale: float = 1.0) -> lp.Distribution:
+    """Return the statistics, scaled. All zeros give an empty one: the tools write them for no values."""
     if not count or not any(statistics.values()):
         return lp.Distribution()
     scaled: dict[str, Any] = {name: value * scale for name, value in statistics.items() if value is not None}
     return lp.Distribution(count=count, **scaled)
 
 
-def flat_spread(
+def flat_distribution(
     figures: Mapping[str, Any], keys: Mapping[str, str], count: int, scale: float = 1.0
 ) -> lp.Distribution:
-    """For a summary with a key of its own for each statistic of each metric."""
+    """Return a distribution from a summary that has a top-level key for each statistic of each metric."""
     statistics = {}
     for name, key in keys.items():
         try:
             if count and figures.get(key) is not None:
-                statistics[name] = shaped(figures[key], Amount)
+                statistics[name] = convert(figures[key], Amount)
         except msgspec.ValidationError as error:
             raise ValueError(f"{error} - at `$.{key}`") from None
-    return spread(count, statistics, scale)
+    return distribution(count, statistics, scale)
 
 
 def totals(
     succeeded: int, failed: int, window: float | None, prompt: float | None, output: float | None
 ) -> dict[str, Any]:
-    """Counts, and rates over the whole run. ``prompt`` and ``output`` are the successes' tokens in all."""
+    """Return a summary's counts, and its rates over the whole run.
+
+    ``prompt`` and ``output`` are the total tokens of the successful requests. With successes, a total of
+    0 is a placeholder.
+    """
     if failed < 0:
         raise ValueError("it has more successes than requests")
     if window and window < 1e-6:
-        raise ValueError(f"its run lasts only {window:.1g} s")
+        raise ValueError(f"its run lasts only {window:.1g} seconds")
+    if succeeded:
+        prompt, output = prompt or None, output or None
     fields: dict[str, Any] = {"succeeded": succeeded, "failed": failed}
     if succeeded + failed:
         fields["error_rate"] = failed / (succeeded + failed)
@@ -61,18 +68,39 @@ def totals(
     return fields
 
 
+def error_counts(errors: Iterable[tuple[Mapping[str, Any], int]]) -> dict[str, Any]:
+    """Return a summary's fields for failures, given each failure's fields and how often it came."""
+    kinds, limited = Counter[str](), 0
+    for error, count in errors:
+        kinds[error["error_kind"] or "unknown"] += count
+        if error["rate_limited"]:
+            limited += count
+    return {"errors": dict(kinds), "rate_limited": limited}
+
+
+def if_all_counted(tokens: lp.Distribution) -> lp.Distribution:
+    """Return token counts, or an empty distribution if a placeholder of 0 is among them."""
+    return lp.Distribution() if tokens.min == 0 else tokens
+
+
+def without_output_counts(summary: dict[str, Any]) -> dict[str, Any]:
+    """Return a summary without the figures that rest on its output counts."""
+    unknown = lp.Distribution()
+    return summary | {"output_tokens": unknown, "tpot": unknown, "output_tokens_per_second": None}
+
+
 def total(values: lp.Distribution) -> float | None:
     return None if values.mean is None else values.mean * values.count
 
 
-def in_seconds(unit: str) -> float:
+def seconds_per(unit: str) -> float:
     if unit not in _SCALES:
         raise ValueError(f"{unit!r:.40} is not a known unit of time")
     return _SCALES[unit]
 
 
 class Metric(msgspec.Struct):
-    """As the summaries of genai-perf and aiperf have it."""
+    """One metric's statistics in a summary of genai-perf or aiperf."""
 
     unit: str
     mean: Amount = msgspec.field(name="avg")
@@ -86,10 +114,10 @@ class Metric(msgspec.Struct):
 
 
 def times(metric: Metric | None, count: int) -> lp.Distribution:
-    return counts(metric, count, in_seconds(metric.unit) if metric else 1.0)
+    return counts(metric, count, seconds_per(metric.unit) if metric else 1.0)
 
 
 def counts(metric: Metric | None, count: int, scale: float = 1.0) -> lp.Distribution:
     if metric is None:
         return lp.Distribution()
-    return spread(metric.count or count, {name: getattr(metric, name) for name in STATISTICS}, scale)
+    return distribution(metric.count or count, {name: getattr(metric, name) for name in STATISTICS}, scale)

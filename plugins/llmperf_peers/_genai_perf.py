@@ -1,4 +1,4 @@
-"""genai-perf: the export that perf_analyzer writes, with every read of every reply."""
+"""Reads genai-perf's export, which perf_analyzer writes, with every read of every reply."""
 
 import json
 from typing import Any
@@ -6,12 +6,13 @@ from typing import Any
 import msgspec
 
 import llmperf_sdk as lp
-from llmperf_peers import _events, _genai_perf_summary
+from llmperf_peers import _genai_perf_summary
 from llmperf_peers._bodies import Body, common, single
 from llmperf_peers._figures import other_definition
-from llmperf_peers._files import Amount, Count, Forms, Nanoseconds, each, mended, shaped
+from llmperf_peers._files import Amount, Count, Formats, Nanoseconds, convert, each
 from llmperf_peers._records import failure, iso, result
-from llmperf_peers._replies import check_understood, measure
+from llmperf_peers._replies import check_supported_api, is_stream, measure
+from llmperf_sdk import readers
 
 _Fields = dict[str, Any]
 _TIMES_ONLY = other_definition(
@@ -53,7 +54,7 @@ class _Request(msgspec.Struct):
         return [(stamp - self.timestamp) / 1e9 for stamp in self.response_timestamps]
 
     def outputs(self, name: str) -> list[Any]:
-        """In the first exports that had outputs, they were bare strings."""
+        """Return one field of each output. The earliest exports have bare strings, returned as they are."""
         return [out if isinstance(out, str) else getattr(out, name) for out in self.response_outputs or ()]
 
 
@@ -73,27 +74,28 @@ class _Export(msgspec.Struct):
 
 
 def _runs(value: Any) -> list[lp.Result]:
-    export = shaped(value, _Export)
+    export = convert(value, _Export)
     return [_run(experiment, export.service_kind) for experiment in export.experiments]
 
 
 def _run(experiment: _Experiment, kind: str | None) -> lp.Result:
     requests, load = experiment.requests, experiment.experiment
-    kind = kind or _kind(requests)
+    kind = kind or _infer_service_kind(requests)
     if kind not in _KINDS:
         raise ValueError(f"its service_kind is {kind!r:.40}, and only {', '.join(_KINDS)} generate text")
     has_outputs = any(request.response_outputs is not None for request in requests)
+    read_request = _KINDS[kind] if has_outputs else _times_only
     origin = min((request.timestamp for request in requests), default=0)
     records: list[_Fields] = []
     backends = []
     for request in requests:
         if has_outputs and request.response_outputs is None:
             raise ValueError(f"request {len(records) + 1} has no response_outputs, although others have")
-        fields, backend = (_KINDS[kind] if has_outputs else _times_only)(request)
+        fields, backend = read_request(request)
         sent = (request.timestamp - origin) / 1e9
         records.append({"sent_at": sent, "ended_at": sent + max(request.times, default=0.0), **fields})
         backends.append(backend)
-    check_understood(records)
+    check_supported_api(records)
     shapes = {"concurrency": {"concurrency": int(load.value)}, "request_rate": {"rate": load.value}}
     return result(
         "genai-perf",
@@ -105,13 +107,13 @@ def _run(experiment: _Experiment, kind: str | None) -> lp.Result:
     )
 
 
-def _kind(requests: list[_Request]) -> str:
-    """For an export from before they named it."""
+def _infer_service_kind(requests: list[_Request]) -> str:
+    """Return the service_kind of an export that is too old to state it."""
     for request in requests:
         texts = request.outputs("response")
         bare = any(isinstance(output, str) for output in request.response_outputs or ())
         reads = [(0.0, text or "") for text in texts]
-        is_http = (_events.is_stream(reads) or '"choices"' in reads[0][1]) if bare else any(texts)
+        is_http = (is_stream(reads) or '"choices"' in reads[0][1]) if bare else any(texts)
         if request.request_inputs.payload is not None or is_http:
             return "openai"
         if request.request_inputs.input_ids is not None:
@@ -122,12 +124,11 @@ def _kind(requests: list[_Request]) -> str:
 def _http(request: _Request) -> tuple[_Fields, _Fields]:
     payload = request.request_inputs.payload
     try:
-        body = shaped(json.loads(mended(payload or "{}")), Body)
+        body = convert(readers.fix_surrogates(json.loads(payload or "{}")), Body)
     except ValueError as error:
         raise ValueError(f"the payload of a request is damaged: {error}") from None
     reads = [(at, text or "") for at, text in zip(request.times, request.outputs("response"), strict=True)]
-    streamed = _events.is_stream(reads)
-    fields = measure((_events.stream_events if streamed else _events.whole_body)(reads), streamed)
+    streamed, fields = is_stream(reads), measure(reads)
     backend = body.backend() if payload else {}
     return body.fields() | fields, backend | {"stream": streamed if body.stream is None else body.stream}
 
@@ -149,10 +150,8 @@ def _triton_ids(request: _Request) -> tuple[_Fields, _Fields]:
             raise ValueError(f"output_ids holds the text {tensor!r:.40}")
         return [tensor] if isinstance(tensor, int) else tensor or []
 
-    prompt, sizes = (
-        ids(request.request_inputs.input_ids),
-        [len(ids(t)) for t in request.outputs("output_ids")],
-    )
+    prompt = ids(request.request_inputs.input_ids)
+    sizes = [len(ids(tensor)) for tensor in request.outputs("output_ids")]
     fields, backend = _tensors(request, sizes, "chunk_tokens")
     if prompt:
         fields |= {
@@ -161,11 +160,8 @@ def _triton_ids(request: _Request) -> tuple[_Fields, _Fields]:
             "prompt_counted_by": "tokenizer",
         }
     tokens = sum(sizes)
-    return fields | {
-        "output_tokens": tokens,
-        "server_output_tokens": tokens,
-        "output_counted_by": "server",
-    }, backend
+    fields |= {"output_tokens": tokens, "server_output_tokens": tokens, "output_counted_by": "server"}
+    return fields, backend
 
 
 def _times_only(request: _Request) -> tuple[_Fields, _Fields]:
@@ -173,7 +169,10 @@ def _times_only(request: _Request) -> tuple[_Fields, _Fields]:
 
 
 def _tensors(request: _Request, sizes: list[int], series: str | None) -> tuple[_Fields, _Fields]:
-    """Triton's responses have no status. One that is empty is no output."""
+    """Return the record's fields and the backend's settings for a reply from Triton.
+
+    Its responses have no status, so a request fails if all are empty. An empty one is not a chunk.
+    """
     inputs = request.request_inputs
     times = [at for at, size in zip(request.times, sizes, strict=True) if size]
     asked = single(inputs.streaming if inputs.stream is None else inputs.stream)
@@ -192,7 +191,7 @@ def _tensors(request: _Request, sizes: list[int], series: str | None) -> tuple[_
 
 _KINDS = {"openai": _http, "triton": _triton, "triton_c_api": _triton_ids}
 
-FORMS: Forms = {
+FORMATS: Formats = {
     ("experiments", "experiment", "requests"): each(_runs),
     ("experiments", "response_timestamps"): each(_runs),
     ("request_throughput", "request_latency", "(?:service_kind|perf_analyzer)"): each(

@@ -1,4 +1,4 @@
-"""genai-perf: its own summary of an export."""
+"""Reads genai-perf's own summary of an export."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ from msgspec import field
 
 import llmperf_sdk as lp
 from llmperf_peers._figures import Metric, counts, other_definition, times, total, totals
-from llmperf_peers._files import Amount, Count, shaped
-from llmperf_peers._records import known
+from llmperf_peers._files import Amount, Count, convert
+from llmperf_peers._records import without_none
 from llmperf_sdk import readers, types
 
 _BROKEN_STREAMS = other_definition(
@@ -48,7 +48,7 @@ class _Tokenizer(msgspec.Struct):
 
 
 class _Config(_Stimulus):
-    """Versions up to early 2025 have the load and the tokenizer's name at this level."""
+    """The input_config. Versions up to early 2025 have the load and the tokenizer's name at this level."""
 
     model_names: list[str] = []
     endpoint: _Endpoint | str | None = None
@@ -70,7 +70,7 @@ class _Summary(msgspec.Struct):
 
 
 def runs(value: Any) -> list[lp.Result]:
-    file = shaped(value, _Summary)
+    file = convert(value, _Summary)
     if not file.request_count or not file.request_throughput.mean:
         raise ValueError("this summary does not say how many requests there were; open profile_export.json")
     if not (
@@ -101,13 +101,13 @@ def _settings(config: _Config) -> types.Settings:
     if asked.prompt_source == "synthetic":
         lengths["prompt_tokens"] = asked.synthetic_tokens.mean
     return types.Settings(
-        backend=known(
+        backend=without_none(
             name=endpoint.service_kind,
             api=endpoint.type,
             model=", ".join(config.model_names) or None,
             stream=endpoint.streaming,
         ),
         workload={name: round(mean) for name, mean in lengths.items() if mean and 0 < mean < 2**31},
-        load={"rate": load.request_rate} if load.request_rate else known(concurrency=load.concurrency),
+        load={"rate": load.request_rate} if load.request_rate else without_none(concurrency=load.concurrency),
         tokenizer={"name": tokenizer} if tokenizer else None,
     )

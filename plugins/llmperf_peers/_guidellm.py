@@ -1,4 +1,4 @@
-"""guidellm: a report with several benchmarks, each with all of its requests or a sample of them."""
+"""Reads guidellm's report: several benchmarks, each with all of its requests or a sample of them."""
 
 import math
 from typing import Any, Generic, TypeVar
@@ -8,14 +8,14 @@ from attrs import evolve
 from msgspec import field
 
 import llmperf_sdk as lp
-from llmperf_peers._bodies import Body, common
-from llmperf_peers._events import decoded
-from llmperf_peers._figures import other_definition, spread, total, totals
-from llmperf_peers._files import Amount, Count, Epoch, Forms, each, shaped
-from llmperf_peers._records import failure, iso, known, result, time_per_token
+from llmperf_peers._bodies import Body, common, decoded
+from llmperf_peers._figures import distribution, if_all_counted, other_definition, total, totals
+from llmperf_peers._files import Amount, Count, Epoch, Formats, convert, each
+from llmperf_peers._records import failure, iso, result, time_per_token, without_none
 from llmperf_sdk import readers, types
 
 _T = TypeVar("_T")
+_RATES = ("requests_per_second", "goodput", "prompt_tokens_per_second", "output_tokens_per_second")
 _SAMPLED = other_definition(
     "guidellm kept only a sample of the requests. Its own percentiles are not interpolated, so they are left "
     "out, and its latency runs to the end of the stream.",
@@ -86,6 +86,7 @@ class _Metric(msgspec.Struct):
 
 class _Metrics(msgspec.Struct):
     request_totals: _ByStatus[Count]
+    requests_per_second: _Metric | None = None
     request_latency: _Metric | None = None
     time_to_first_token_ms: _Metric | None = None
     inter_token_latency_ms: _Metric | None = None
@@ -100,7 +101,7 @@ class _Strategy(msgspec.Struct):
 
     def load(self) -> dict[str, Any]:
         streams = 1 if self.type_ == "synchronous" else self.streams
-        return known(concurrency=streams, rate=self.rate) or known(strategy=self.type_)
+        return without_none(concurrency=streams, rate=self.rate) or without_none(strategy=self.type_)
 
 
 class _Backend(msgspec.Struct):
@@ -145,11 +146,11 @@ class _Report(msgspec.Struct):
 
 
 def _runs(value: Any) -> list[lp.Result]:
-    report = shaped(value, _Report)
+    report = convert(value, _Report)
     data = report.config.spec.data
     shared = {
-        "workload": known(**msgspec.structs.asdict(data[0])) if len(data) == 1 else {},
-        "versions": known(guidellm=report.metadata.guidellm_version),
+        "workload": without_none(**msgspec.structs.asdict(data[0])) if len(data) == 1 else {},
+        "versions": without_none(guidellm=report.metadata.guidellm_version),
     }
     return [_run(benchmark, shared) for benchmark in report.benchmarks]
 
@@ -161,7 +162,7 @@ def _too_old(value: Any) -> list[lp.Result]:
 def _run(benchmark: _Benchmark, shared: dict[str, Any]) -> lp.Result:
     config, kept = benchmark.config, benchmark.requests
     settings: dict[str, Any] = {
-        "backend": known(model=config.backend.model or None),
+        "backend": without_none(model=config.backend.model or None),
         "load": config.strategy.load(),
         "started": iso(benchmark.start_time),
         **shared,
@@ -177,7 +178,7 @@ def _run(benchmark: _Benchmark, shared: dict[str, Any]) -> lp.Result:
     records, backends = [], []
     for status, request in measured:
         arguments = decoded(request.request_args or "{}")
-        body = shaped(arguments, _Arguments).body if isinstance(arguments, dict) else None
+        body = convert(arguments, _Arguments).body if isinstance(arguments, dict) else None
         records.append((body.fields() if body else {}) | _record(request, status, config))
         backends.append(body.backend() | {"stream": bool(body.stream)} if body else {})
     settings["backend"] = common([settings["backend"], *backends])
@@ -185,8 +186,8 @@ def _run(benchmark: _Benchmark, shared: dict[str, Any]) -> lp.Result:
 
 
 def _is_measured(request: _Request, benchmark: _Benchmark) -> bool:
-    """The lists hold warm-up and cool-down too. guidellm counts what overlaps the time between them."""
-    timings = request.info.timings
+    """Tell whether a request overlaps the time between warm-up and cool-down, as guidellm counts it."""
+    timings = request.info.timings  # the report also lists the requests of those two phases
     start, end = timings.request_start or 0.0, timings.request_end or timings.resolve_end or math.inf
     return start <= benchmark.end_time and end >= benchmark.start_time
 
@@ -231,25 +232,33 @@ def _summary(benchmark: _Benchmark) -> dict[str, Any]:
     metrics, made = benchmark.metrics, benchmark.metrics.request_totals
 
     def of(metric: _Metric | None, scale: float = 1.0) -> lp.Distribution:
-        return spread(made.successful, msgspec.structs.asdict(metric.successful) if metric else {}, scale)
+        return distribution(
+            made.successful, msgspec.structs.asdict(metric.successful) if metric else {}, scale
+        )
 
-    prompt, output = of(metrics.prompt_token_count), of(metrics.output_token_count)
+    lengths = of(metrics.output_token_count)
+    prompt, output = if_all_counted(of(metrics.prompt_token_count)), if_all_counted(lengths)
     tpot = of(metrics.inter_token_latency_ms, 1e-3)
     window = max(benchmark.end_time - benchmark.start_time, 0.0)
     missed = made.errored + made.incomplete
-    return totals(made.successful, missed, window, total(prompt), total(output)) | {
+    summary = totals(made.successful, missed, window, total(prompt), total(output))
+    if metrics.requests_per_second and summary.get("requests_per_second"):
+        # Its totals include requests that ended after the window. Its own rate does not.
+        inside = metrics.requests_per_second.successful.mean / summary["requests_per_second"]
+        summary |= {name: summary[name] * inside for name in _RATES if name in summary}
+    return summary | {
         "failed": made.errored,
         "cancelled": made.incomplete,
         "ttft": of(metrics.time_to_first_token_ms, 1e-3),
         # Its mean is weighted by tokens.
-        "tpot": tpot if output.min == output.max else evolve(tpot, mean=None),
+        "tpot": tpot if lengths.min == lengths.max else evolve(tpot, mean=None),
         "latency": of(metrics.request_latency),
         "prompt_tokens": prompt,
         "output_tokens": output,
     }
 
 
-FORMS: Forms = {
+FORMATS: Formats = {
     ("benchmarks", "run_stats", "strategy_index"): each(_too_old),
     ("(?:guidellm_version|prefer_response_metrics)",): each(_runs),
 }

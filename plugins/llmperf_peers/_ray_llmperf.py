@@ -1,16 +1,22 @@
-"""Ray's llmperf: a list of single responses, or a flat summary."""
+"""Reads the results of Ray's llmperf: a list of single responses, or a flat summary."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated, Any
 
 import msgspec
 
 import llmperf_sdk as lp
-from llmperf_peers._figures import STATISTICS, flat_spread, other_definition, total, totals
-from llmperf_peers._files import Amount, Count, Forms, each, shaped
-from llmperf_peers._records import NO_START_TIMES, failure, known, result, time_per_token
+from llmperf_peers._figures import (
+    STATISTICS,
+    error_counts,
+    flat_distribution,
+    other_definition,
+    total,
+    totals,
+)
+from llmperf_peers._files import Amount, Count, Formats, convert, each
+from llmperf_peers._records import NO_START_TIMES, failure, result, time_per_token, without_none
 from llmperf_sdk import readers, types
 
 _METRICS = {
@@ -54,12 +60,11 @@ class _Summary(msgspec.Struct):
 def _individual(values: Iterator[Any]) -> list[lp.Result]:
     found = list(values)
     lists = found if all(isinstance(value, list) for value in found) else [found]  # or one to a line
-    return [
-        result(
-            "ray-llmperf", list(map(_record, shaped(responses, list[_Response]))), [NO_START_TIMES, _COUNTS]
-        )
-        for responses in lists
-    ]
+    runs = []
+    for responses in lists:
+        records = [_record(response) for response in convert(responses, list[_Response])]
+        runs.append(result("ray-llmperf", records, [NO_START_TIMES, _COUNTS]))
+    return runs
 
 
 def _record(response: _Response) -> dict[str, Any]:
@@ -81,31 +86,29 @@ def _record(response: _Response) -> dict[str, Any]:
 
 
 def _summary(value: Any) -> list[lp.Result]:
-    file = shaped(value, _Summary)
+    file = convert(value, _Summary)
     ok, per_minute = file.results_num_completed_requests, file.results_num_completed_requests_per_min
     suffixes = {name: f"quantiles_{name}" if name.startswith("p") else name for name in STATISTICS}
-    spreads = {
-        ours: flat_spread(value, {name: f"results_{theirs}_{end}" for name, end in suffixes.items()}, ok)
+    distributions = {
+        ours: flat_distribution(
+            value, {name: f"results_{theirs}_{end}" for name, end in suffixes.items()}, ok
+        )
         for ours, theirs in _METRICS.items()
     }
     window = 60 * ok / per_minute if per_minute else None
-    tokens = total(spreads["prompt_tokens"]), total(spreads["output_tokens"])
-    kinds, limited = Counter[str](), 0
-    for code, count in _FREQUENCY.findall(file.results_error_code_frequency):
-        error = failure("", int(code))
-        kinds[error["error_kind"] or "unknown"] += int(count)
-        limited += int(count) * error["rate_limited"]
-    summary = totals(ok, file.results_number_errors, window, *tokens) | spreads
-    summary |= {"errors": dict(kinds), "rate_limited": limited}
+    tokens = total(distributions["prompt_tokens"]), total(distributions["output_tokens"])
+    frequencies = _FREQUENCY.findall(file.results_error_code_frequency)
+    summary = totals(ok, file.results_number_errors, window, *tokens) | distributions
+    summary |= error_counts((failure("", int(code)), int(count)) for code, count in frequencies)
     settings = types.Settings(
-        backend=known(model=file.model),
-        workload=known(prompt_tokens=file.mean_input_tokens, output_tokens=file.mean_output_tokens),
-        load=known(concurrency=file.num_concurrent_requests),
+        backend=without_none(model=file.model),
+        workload=without_none(prompt_tokens=file.mean_input_tokens, output_tokens=file.mean_output_tokens),
+        load=without_none(concurrency=file.num_concurrent_requests),
     )
     return [readers.imported("ray-llmperf", summary=summary, settings=settings, findings=[_NO_TPOT, _COUNTS])]
 
 
-FORMS: Forms = {
+FORMATS: Formats = {
     ("(?:num_concurrent_requests|results_number_errors)", r"results_\w+"): each(_summary),
     ("error_code", "(?:ttft_s|inter_token_latency_s|end_to_end_latency_s)"): _individual,
 }

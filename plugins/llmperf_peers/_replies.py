@@ -1,203 +1,116 @@
-"""Measures an HTTP reply that another tool kept: OpenAI's form, or Triton's or TGI's generate form."""
+"""Measures an HTTP reply that another tool kept, with the backend that a live run would use."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
+import attrs
 import msgspec
-from attrs import Factory, define
 
-from llmperf_peers._events import DONE, Event
-from llmperf_peers._files import Count, shaped
-from llmperf_peers._records import failure
-from llmperf_sdk import types
+import llmperf_sdk as lp
+from llmperf_openai import OpenAIBackend
+from llmperf_peers._records import failure, without_url_secrets
+from llmperf_sdk import readers
+
+Reads = Sequence[tuple[float, str]]
+"""What arrived, each piece with its seconds from the sending of the request."""
 
 _UNKNOWN_FORM = "the reply has no known form"
-
-
-class _Function(msgspec.Struct):
-    name: str | None = None
-    arguments: str | None = None
-
-
-class _Call(msgspec.Struct):
-    index: int | None = None
-    function: _Function = msgspec.field(default_factory=_Function)
-
-
-class _Delta(msgspec.Struct):
-    content: str | None = None
-    reasoning_content: str | None = None
-    reasoning: str | None = None
-    tool_calls: list[_Call] | None = None
+_SEVERAL_CHOICES = "a reply in it has several choices, whose times and counts cannot be told apart"
+_STREAM = re.compile(r"\s*(data|event|id|retry|error)?:")
+_FORM_KEY = re.compile(r'"(choices|text_output|token|generated_text|error|detail|message)"\s*:')
+_BACKEND_BY_KEY = {"text_output": "triton", "token": "tgi", "generated_text": "tgi"}
+_DECODE_ONLY = {"url": "http://127.0.0.1", "model": "unknown", "api_key": ""}  # nothing is sent
+_DEFAULT_RECORD = lp.RequestRecord(index=0, status="dropped")
+# These fields come from the other tool's file, or stay unknown.
+_NOT_FROM_THE_REPLY = ("index", "sent_at", "ended_at", "prompt", "http_status")
 
 
 class _Choice(msgspec.Struct):
     index: int | None = None
-    delta: _Delta | None = None
-    message: _Delta | None = None
-    text: str | None = None
-    finish_reason: str | None = None
 
 
-class _Details(msgspec.Struct):
-    cached_tokens: Count | None = None
-    reasoning_tokens: Count | None = None
-
-
-class _Usage(msgspec.Struct):
-    prompt_tokens: Count | None = None
-    completion_tokens: Count | None = None
-    prompt_tokens_details: _Details | None = None
-    completion_tokens_details: _Details | None = None
-
-
-class _Token(msgspec.Struct):
-    text: str
-    special: bool = False
-
-
-class _Chunk(msgspec.Struct):
-    id: str | int | None = None
+class _Event(msgspec.Struct):
     choices: list[_Choice] | None = None
-    usage: _Usage | None = None
-    text_output: str | None = None
-    token: _Token | None = None
-    generated_text: str | None = None
 
 
-@define
-class _Reply:
-    times: list[float] = Factory(list)
-    chars: list[int] = Factory(list)
-    text: list[str] = Factory(list)
-    reasoning: list[str] = Factory(list)
-    calls: dict[int, types.ToolCall] = Factory(dict)
-    answered_at: float | None = None
-    finish_reason: str | None = None
-    response_id: str | None = None
-    usage: _Usage = Factory(_Usage)
-    understood: bool = False
-    ended: bool = False
-    several: bool = False
+class _OneChoice(OpenAIBackend):
+    """Marks a reply that has several choices. A live run never asks for one."""
 
-    def take(self, event: Event) -> dict[str, Any] | None:
-        """Gives the failure, if the event is one."""
-        value = event.value[0] if isinstance(event.value, list) and len(event.value) == 1 else event.value
-        if value == DONE:
-            self.ended = True
-            return None
-        if event.cut:
-            return failure("the reply stops inside its JSON", kind="truncated")
-        if not isinstance(value, dict):
-            return failure(f"the reply is not a JSON object: {value!r:.200}", kind="protocol")
-        if error := value.get("error") or value.get("detail") or (value.get("object") == "error" and value):
-            details = error if isinstance(error, dict) else {}
-            code = details.get("code")
-            return failure(str(details.get("message", error)), code if type(code) is int else None, "server")
-        try:
-            self._add(event.at, shaped(value, _Chunk))
-        except msgspec.ValidationError as problem:
-            return failure(f"the reply is malformed: {problem}", kind="protocol")
-        if self.finish_reason in ("error", "abort"):
-            return failure(f"the finish reason is {self.finish_reason}", kind="server")
-        return None
+    def read_event(self, data: bytes, reply: lp.Reply) -> bool:
+        is_done = super().read_event(data, reply)
+        if not is_done:
+            _note_choices(data, reply)
+        return is_done
 
-    def _add(self, at: float, chunk: _Chunk) -> None:
-        self.usage = chunk.usage or self.usage
-        self.response_id = self.response_id or (None if chunk.id is None else str(chunk.id))
-        for choice in chunk.choices or ():
-            self.several |= bool(choice.index)
-            self.finish_reason = choice.finish_reason or self.finish_reason
-            self._show(at, choice.delta or choice.message or _Delta(choice.text))
-        if chunk.token:
-            self._show(at, _Delta(None if chunk.token.special else chunk.token.text))
-        elif (text := chunk.text_output or chunk.generated_text) is not None:
-            self._show(at, _Delta(text))
-        # Triton's stream has no end marker, so any event may be its last.
-        last = chunk.text_output is not None or chunk.generated_text is not None
-        self.ended |= last or bool(self.finish_reason)
-        self.understood |= last or chunk.choices is not None or chunk.token is not None
-
-    def _show(self, at: float, delta: _Delta) -> None:
-        thought, text = delta.reasoning_content or delta.reasoning or "", delta.content or ""
-        answer = len(text)
-        for position, call in enumerate(delta.tool_calls or ()):
-            name, arguments = call.function.name or "", call.function.arguments or ""
-            index = position if call.index is None else call.index
-            before = self.calls.get(index, types.ToolCall("", ""))
-            self.calls[index] = types.ToolCall(before.name + name, before.arguments + arguments)
-            answer += len(name) + len(arguments)
-        if answer and self.answered_at is None:
-            self.answered_at = at
-        if answer or thought:
-            self.times.append(at)
-            self.chars.append(answer + len(thought))
-            self.text.append(text)
-            self.reasoning.append(thought)
-
-    def counts(self) -> dict[str, Any]:
-        prompt, output = self.usage.prompt_tokens, self.usage.completion_tokens
-        if self.times and not output:  # some servers send zeros where they did not count
-            prompt, output = prompt or None, None
-        reasoning = (self.usage.completion_tokens_details or _Details()).reasoning_tokens
-        fields: dict[str, Any] = {
-            "prompt_tokens": prompt,
-            "output_tokens": output,
-            "server_prompt_tokens": prompt,
-            "server_output_tokens": output,
-            "prompt_counted_by": None if prompt is None else "server",
-            "output_counted_by": None if output is None else "server",
-            "cached_tokens": (self.usage.prompt_tokens_details or _Details()).cached_tokens,
-            "reasoning_tokens": reasoning,
-        }
-        if output and self.times:
-            hidden = 0 if any(self.reasoning) else min(reasoning or 0, output)
-            shown = output - hidden
-            shown -= self.finish_reason in ("stop", "tool_calls") and shown > len(self.times)  # the end token
-            first, *later = _shares(shown, self.chars)
-            fields["chunk_tokens"] = [first + hidden, *later]
-        return fields
+    def read_body(self, data: bytes, reply: lp.Reply) -> None:
+        super().read_body(data, reply)
+        _note_choices(data, reply)
 
 
-def _shares(tokens: int, chars: Sequence[int]) -> list[int]:
-    """One token for each chunk, and any more by the chunks' lengths."""
-    spare, whole, done, shares = tokens - len(chars), sum(chars), 0, []
-    if spare < 0:
-        return [1] * tokens + [0] * -spare
-    for length in chars:
-        shares.append(1 + round(spare * (done + length) / whole) - round(spare * done / whole))
-        done += length
-    return shares
+def _note_choices(data: bytes, reply: lp.Reply) -> None:
+    if any(choice.index for choice in msgspec.json.decode(data, type=_Event).choices or ()):
+        reply.note(several_choices=True)
 
 
-def measure(events: Iterable[Event], streamed: bool) -> dict[str, Any]:
-    """The fields of a record. The events' times count from the sending of the request."""
-    reply = _Reply()
-    failed = next(filter(None, map(reply.take, events := list(events))), None)
-    if reply.several:
-        raise ValueError("a reply in it has several choices, whose times and counts cannot be told apart")
-    if not events:
-        failed = failure("no reply was kept")
-    elif not failed and not reply.understood:
-        failed = failure(_UNKNOWN_FORM, kind="protocol")
-    elif not failed and streamed and not reply.ended:
-        failed = failure("the stream stops with no finish reason or end marker", kind="truncated")
-    return {
-        "ttft": reply.times[0] if streamed and reply.times else None,
-        "time_to_answer": reply.answered_at if streamed else None,
-        "chunk_times": reply.times,
-        "chunk_chars": reply.chars,
-        "text": "".join(reply.text),
-        "reasoning": "".join(reply.reasoning) or None,
-        "tool_calls": tuple(reply.calls.values()),
-        "finish_reason": reply.finish_reason,
-        "response_id": reply.response_id,
-        **reply.counts(),
-        **(failed or {"status": "ok"}),
-    }
+@cache
+def _backend(name: str) -> lp.Backend:
+    if name == "openai":
+        return _OneChoice(**_DECODE_ONLY)  # type: ignore[arg-type]
+    return lp.get_backend(name, **_DECODE_ONLY, **({"server": "tensorrt-llm"} if name == "triton" else {}))
 
 
-def check_understood(records: Sequence[dict[str, Any]]) -> None:
-    """Replies of another API, such as embeddings, must not pass for a run in which everything failed."""
+def is_stream(reads: Reads) -> bool:
+    return bool(_STREAM.match("".join(text for _, text in reads)))
+
+
+def measure(reads: Reads) -> dict[str, Any]:
+    """Return the fields of a reply's record."""
+    whole = "".join(text for _, text in reads).strip()
+    if not whole:
+        return failure("no reply was kept")
+    if whole.startswith("[") and whole.endswith("]"):  # TGI's root route wraps its reply in a list
+        reads = [(reads[-1][0], whole[1:-1])]
+    key = _FORM_KEY.search(whole)
+    if key is None and whole.removeprefix("data:").lstrip().startswith("{") and whole.endswith(("}", "]")):
+        return failure(_UNKNOWN_FORM, kind="protocol")
+    backend = _backend(_BACKEND_BY_KEY.get(key[1] if key else "", "openai"))
+    record = readers.decode_reply(backend, list(_with_event_ends(reads)) if is_stream(reads) else reads)
+    if record.extra:
+        raise ValueError(_SEVERAL_CHOICES)
+    record = attrs.evolve(record, error=record.error and without_url_secrets(record.error))
+    fields = attrs.asdict(
+        record, recurse=False, filter=lambda f, value: value != getattr(_DEFAULT_RECORD, f.name)
+    )
+    return {name: value for name, value in fields.items() if name not in _NOT_FROM_THE_REPLY}
+
+
+def _with_event_ends(reads: Reads) -> Iterator[tuple[float, str]]:
+    """Put back the line ends that some versions of perf_analyzer drop from each read."""
+    line = ""
+    for at, text in reads:
+        if line and not line.startswith("data:") and text.startswith("data:"):
+            line, text = "", f"\n{text}"
+        lines = (line + text).replace("\r", "\n").split("\n")
+        line = lines[-1]
+        last = next((each for each in reversed(lines) if each), "")
+        if not text.endswith("\n\n") and _is_whole_event(last):
+            line, text = "", f"{text}\n\n"
+        yield at, text
+
+
+def _is_whole_event(line: str) -> bool:
+    name, _, data = line.partition(":")
+    if name != "data" or not data.endswith(("}", "[DONE]")):
+        return False
+    try:
+        return data.strip() == "[DONE]" or bool(msgspec.json.decode(data, type=msgspec.Raw))
+    except ValueError:
+        return False
+
+
+def check_supported_api(records: Sequence[dict[str, Any]]) -> None:
+    """Refuse replies of another API, such as embeddings, which would pass for a run of failures."""
     if any(r.get("error") == _UNKNOWN_FORM for r in records) and all(r["status"] != "ok" for r in records):
         raise ValueError("its replies are not in the chat, completions or generate form")

@@ -7,21 +7,23 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from queue import SimpleQueue
 
 import llmperf_sdk as lp
 from llmperf_ray import _actors
-from llmperf_ray._line import Line
+from llmperf_ray._channel import Channel
 from llmperf_sdk.types import Link
 
 _PROBE_SECONDS = 10
+_MessageQueue = SimpleQueue[bytes | lp.LLMPerfError | None]
 
 
 def main() -> None:
-    address, order, descriptors = pickle.load(sys.stdin.buffer)
-    lines = [Line(socket.socket(fileno=descriptor)) for descriptor in descriptors]
+    address, spec, descriptors = pickle.load(sys.stdin.buffer)
+    channels = [Channel(socket.socket(fileno=descriptor)) for descriptor in descriptors]
     try:
         with ExitStack() as stack:
-            _in_background(_serve, address, order, lines, stack)
+            _in_background(_serve, address, spec, channels, stack)
             sys.stdin.buffer.read()  # until the caller has finished or died, even while Ray still connects
     finally:
         os._exit(0)
@@ -31,23 +33,25 @@ def _in_background(work: Callable[..., None], *args: object) -> None:
     threading.Thread(target=work, args=args, daemon=True).start()
 
 
-def _serve(address: str, order: _actors.Order, lines: Sequence[Line], stack: ExitStack) -> None:
+def _serve(address: str, spec: _actors.ActorSpec, channels: Sequence[Channel], stack: ExitStack) -> None:
     try:
         _probe(address)
         import ray
 
         ray.init(address=address, log_to_driver=False)
         stack.callback(ray.shutdown)
-        links = stack.enter_context(_actors.start(order))
+        links = stack.enter_context(_actors.start(spec))
     except Exception as error:
-        for line in lines:
-            line.fail(_worded(error, address))
-            line.hang_up()
+        for channel in channels:
+            channel.fail(_connection_error(error, address))
+            channel.shutdown()
         return
-    for line, link in zip(lines, links, strict=True):
-        line.send(b"connected")
-        _in_background(_to_actor, line, link)
-        _in_background(_to_caller, link, line)
+    for channel, link in zip(channels, links, strict=True):
+        channel.send(b"connected")
+        _in_background(_to_actor, channel, link)
+        queue = _MessageQueue()
+        _in_background(_from_actor, link, queue)
+        _in_background(_to_caller, queue, channel)
 
 
 def _probe(address: str) -> None:
@@ -57,7 +61,7 @@ def _probe(address: str) -> None:
         socket.create_connection((host.strip("[]"), int(port)), _PROBE_SECONDS).close()
 
 
-def _worded(error: Exception, address: str) -> lp.LLMPerfError:
+def _connection_error(error: Exception, address: str) -> lp.LLMPerfError:
     if isinstance(error, lp.LLMPerfError):
         return error
     cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
@@ -67,21 +71,32 @@ def _worded(error: Exception, address: str) -> lp.LLMPerfError:
     return lp.ConfigError(f"cannot join the Ray cluster at {address} ({cause})")
 
 
-def _to_actor(line: Line, link: Link) -> None:
+def _to_actor(channel: Channel, link: Link) -> None:
     with suppress(OSError, EOFError, lp.LLMPerfError):  # the other direction tells the caller
         while True:
-            link.send(line.receive())
+            link.send(channel.receive())
 
 
-def _to_caller(link: Link, line: Line) -> None:
+def _from_actor(link: Link, queue: _MessageQueue) -> None:
+    """Queue the actor's messages. Keep polling while the caller is suspended, or the actor would stop."""
+    failure = None
     try:
         with suppress(OSError, EOFError):
             while True:
-                line.send(link.receive())
+                queue.put(link.receive())
     except lp.LLMPerfError as error:
-        line.fail(error)
+        failure = error
     finally:
-        line.hang_up()
+        queue.put(failure)
+
+
+def _to_caller(queue: _MessageQueue, channel: Channel) -> None:
+    with suppress(OSError):
+        while isinstance(message := queue.get(), bytes):
+            channel.send(message)
+        if message:
+            channel.fail(message)
+    channel.shutdown()
 
 
 if __name__ == "__main__":

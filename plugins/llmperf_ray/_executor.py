@@ -15,7 +15,7 @@ from llmperf_sdk.types import Link
 
 
 class RayExecutor:
-    """One actor for each worker, spread over the nodes of a cluster that is already running.
+    """Runs each worker in a Ray actor, spread over the nodes of a cluster that is already running.
 
     Args:
         address: the head node's HOST:PORT. "auto" means the connection that ``ray.init`` has made in this
@@ -36,7 +36,7 @@ class RayExecutor:
         if not isinstance(address, str) or not address:
             raise lp.ConfigError(f'a Ray address is HOST:PORT or "auto", not {address!r}')
         if not isinstance(resources, Mapping | None):
-            raise lp.ConfigError('resources go by name, like {"loadgen": 1}')
+            raise lp.ConfigError('resources must map names to amounts, like {"loadgen": 1}')
         for name, value in [("cpus", cpus), ("timeout", timeout), *(resources or {}).items()]:
             if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
                 raise lp.ConfigError(f"{name} must be a number above 0, not {value!r}")
@@ -44,10 +44,13 @@ class RayExecutor:
         self._cpus, self._resources, self._timeout = cpus, dict(resources or {}), timeout
 
     def start(self, workers: int, main: Callable[[Link], None]) -> AbstractContextManager[Sequence[Link]]:
-        """Returns at once, so that Ctrl-C need not wait. The links raise what goes wrong in starting."""
-        order = _actors.Order(workers, cloudpickle.dumps(main), self._cpus, self._resources, self._timeout)
+        """Start the workers, and return a context manager that gives a link to each.
+
+        It does not wait for them, so that Ctrl-C works at once. The links raise any error in starting.
+        """
+        spec = _actors.ActorSpec(workers, cloudpickle.dumps(main), self._cpus, self._resources, self._timeout)
         if self._is_connected():
-            return _actors.start(order)
+            return _actors.start(spec)
         address = self._address
         if address == "auto":
             address = os.environ.get("RAY_ADDRESS") or address
@@ -59,7 +62,7 @@ class RayExecutor:
             raise lp.ConfigError("running on Ray needs ray: install llmperf_sdk with its extra, [ray]")
         if sys.platform == "win32":
             raise lp.ConfigError('on Windows, call ray.init first, and pass executor="ray"')
-        return _relay.start(address, order)
+        return _relay.start(address, spec)
 
     def _is_connected(self) -> bool:
         ray = sys.modules.get("ray")

@@ -9,7 +9,7 @@ import llmperf_sdk as lp
 
 
 class SentencePieceTokenizer:
-    """A SentencePiece model file. It has no chat template, and does not say what a model adds to a prompt.
+    """Loads a SentencePiece model file. It has no chat template, and does not say if prompts get BOS or EOS.
 
     Args:
         bos: whether a prompt starts with BOS. By default it does, if the vocabulary has one.

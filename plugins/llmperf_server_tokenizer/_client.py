@@ -1,90 +1,99 @@
-"""Posts JSON to one server, and words its failures without any credential."""
+"""Posts JSON to one server, and reports failures with credentials masked."""
 
 import base64
-import json
 import os
-import re
 import ssl
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 import httpx
 
 import llmperf_sdk as lp
-from llmperf_sdk.http import unlogged
+from llmperf_sdk.http import proxy_for, unlogged
 
 T = TypeVar("T")
 Verify = bool | str | os.PathLike[str] | ssl.SSLContext
 NO_ROUTE = (404, 405, 501)
+_READ_CHARS, _QUOTED_CHARS = 100_000, 300
 # How a kept connection fails when the server has just closed it.
-_STALE = (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError)
+_STALE_CONNECTION_ERRORS = (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError)
 
 
-class Refused(lp.LLMPerfError):
+class HTTPStatusError(lp.LLMPerfError):
     """The server answered with an error."""
 
     status = 0
 
 
 class Client:
-    """Threads may share it. It keeps its connections open."""
+    """An HTTP client that keeps its connections open. Threads may share it."""
 
     def __init__(
-        self, url: str, api_key: str | None, headers: Mapping[str, str], verify: Verify, timeout: float
+        self,
+        url: str,
+        api_key: str | None,
+        headers: Mapping[str, str],
+        verify: Verify,
+        proxy: str | None,
+        timeout: float,
     ) -> None:
         parsed = _parse(url)
         path = parsed.path.rstrip("/").removesuffix("/tokenize").removesuffix("/v1")
-        self.root = str(parsed.copy_with(userinfo=b"", query=None, fragment=None, path=path))
+        self._root = str(parsed.copy_with(userinfo=b"", query=None, fragment=None, path=path))
         self._query = f"?{parsed.query.decode()}" if parsed.query else ""
         sent = _headers(parsed, api_key, headers)
-        values = [*sent.values(), parsed.password or parsed.username, *parsed.params.values()]
-        secrets = {part for value in values for part in (value, *re.split("[ ;=]", value)) if len(part) > 2}
-        spellings = {form for s in secrets for form in (s, quote(s, safe=""), json.dumps(s)[1:-1])}
-        self._secrets = sorted(spellings, key=len, reverse=True)
-        self._http = httpx.Client(headers=sent, verify=_tls(verify), timeout=timeout)
+        self.mask = lp.Mask()
+        self.mask.add_headers(sent)
+        self.mask.add_url(str(parsed))
+        self.root = self.mask.url(self._root)
+        """The server's address, to show."""
+        self.mask.add_url((via := proxy_for(self._root, proxy)) or "")
+        tls = _tls(verify)
+        try:
+            transport = httpx.HTTPTransport(verify=tls, proxy=via)
+        except (ValueError, httpx.InvalidURL, ImportError):
+            raise lp.ConfigError("the proxy cannot be used: it is not an HTTP proxy's URL") from None
+        self._http = httpx.Client(headers=sent, transport=transport, timeout=timeout)
         weakref.finalize(self, self._http.close)
-        self._arguments = url, api_key, dict(headers), verify, timeout
+        self._arguments = url, api_key, dict(headers), verify, proxy, timeout
 
     def __reduce__(self) -> tuple[object, ...]:
-        """For workers: a copy opens connections of its own."""
+        """Pickle only the arguments, so that a worker's copy opens connections of its own."""
         return type(self), self._arguments
 
     @unlogged()
     def post(self, route: str, body: Mapping[str, object], read: Callable[[Any], T]) -> T:
-        """``read`` takes what is wanted from the answer, and may fail on one of another shape."""
-        where = self.root + route
+        """Post the body, and return ``read`` of the JSON answer. ``read`` may raise on another shape."""
+        where, url = self.root + route, self._root + route + self._query
         try:
             try:
-                response = self._http.post(where + self._query, json=body)
-            except _STALE:
-                response = self._http.post(where + self._query, json=body)
+                response = self._http.post(url, json=body)
+            except _STALE_CONNECTION_ERRORS:
+                response = self._http.post(url, json=body)
         except httpx.HTTPError as error:
-            cause = self._masked(f"{type(error).__name__}: {error}")
+            cause = self.mask(f"{type(error).__name__}: {error}")
             raise lp.LLMPerfError(f"the tokenizer got no answer from {where} ({cause})") from None
         if not response.is_success:
             remedy = ". Check api_key" if response.status_code in (401, 403) else ""
-            refusal = Refused(
-                f"{where} answered {response.status_code}: {self._masked(response.text)}{remedy}"
-            )
-            refusal.status = response.status_code
-            raise refusal
+            excerpt = self._quoted(response.text, body)
+            failure = HTTPStatusError(f"{where} answered {response.status_code}: {excerpt}{remedy}")
+            failure.status = response.status_code
+            raise failure
         try:
             return read(response.json())
         except (LookupError, TypeError, ValueError):
             raise lp.LLMPerfError(
-                f"the tokenizer cannot read the answer of {where}: {self._masked(response.text)}"
+                f"the tokenizer cannot read the answer of {where}: {self._quoted(response.text, body)}"
             ) from None
 
-    def _masked(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "***")
-        return " ".join(text.split())[:300]
+    def _quoted(self, answer: str, body: Mapping[str, object]) -> str:
+        prompt = [value for name, value in body.items() if name != "model"]
+        return " ".join(self.mask(answer[:_READ_CHARS], prompt=prompt).split())[:_QUOTED_CHARS]
 
 
 def _parse(url: str) -> httpx.URL:
-    """The error does not quote the URL, which may hold a credential."""
+    """Return the parsed URL. The error does not quote it, since it may hold a credential."""
     try:
         parsed = httpx.URL(url.strip())
         if parsed.scheme in ("http", "https") and parsed.host and 0 < (parsed.port or 1) < 65536:

@@ -7,20 +7,24 @@ from operator import index
 from typing import Any
 
 import llmperf_sdk as lp
-from llmperf_server_tokenizer._client import NO_ROUTE, Client, Refused, Verify
+from llmperf_server_tokenizer._client import NO_ROUTE, Client, HTTPStatusError, Verify
 
 _TEXT_FIELD = {"llama.cpp": "content", "sglang": "prompt", "tgi": "inputs", "vllm": "prompt"}
+_CHAT_FIELDS = ("tools", "add_generation_prompt", "continue_final_message", "chat_template")
 _PROBE = "Hello"
 _MAX_CACHED_CHARS = 64
 
 
 class ServerTokenizer:
-    """A server's URL, with or without /v1. Making one sends a request, to see that the server can tokenize.
+    """Tokenizes through a server's routes. ``url`` may end in /v1.
+
+    Creating one sends a request, to check that the server can tokenize.
 
     Args:
         server: "vllm", "sglang", "llama.cpp" or "tgi". By default its answer tells.
         model: for a server that has several.
         verify: False, a file or folder of certificates, or an ``ssl.SSLContext``.
+        proxy: a proxy's URL. If None, the environment's, but never for a server on this machine.
         timeout: seconds to wait for the server, at each step of a request.
     """
 
@@ -33,13 +37,15 @@ class ServerTokenizer:
         api_key: str | None = None,
         headers: Mapping[str, str] | None = None,
         verify: Verify = True,
+        proxy: str | None = None,
         timeout: float = 30,
     ) -> None:
         if server not in (None, *_TEXT_FIELD):
             raise lp.ConfigError(f"unknown server {server!r}; choose from: {', '.join(_TEXT_FIELD)}")
         if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
             raise lp.ConfigError(f"timeout must be a number above 0, not {timeout!r}")
-        self._client = Client(url, api_key, headers or {}, verify, timeout)
+        self._client = Client(url, api_key, headers or {}, verify, proxy, timeout)
+        self.mask = self._client.mask
         self._model = {"model": model} if model else {}
         self.name = f"server:{self._client.root}"
         answer = self._probe(server)
@@ -47,7 +53,7 @@ class ServerTokenizer:
         self._added = _added_by_tgi(answer) if self._server == "tgi" else (0, 0)
 
     def __getstate__(self) -> dict[str, Any]:
-        """For workers. A copy keeps what the probes found, and starts with an empty cache."""
+        """Return the state for a worker's copy: what the probes found, but not the cache."""
         return {name: value for name, value in vars(self).items() if name != "_encode_word"}
 
     def encode(self, text: str) -> Sequence[int]:
@@ -60,8 +66,8 @@ class ServerTokenizer:
     def encode_prompt(self, text: str) -> Sequence[int]:
         return self._tokenize(text, special=True)
 
-    def encode_chat(self, messages: Sequence[Mapping[str, Any]]) -> Sequence[int] | None:
-        return self._tokenize_chat(messages) if self._has_template else None
+    def encode_chat(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> Sequence[int] | None:
+        return self._tokenize_chat(messages, **options) if self._has_template else None
 
     def decode(self, ids: Sequence[int]) -> str:
         if not self._decodes:
@@ -75,11 +81,11 @@ class ServerTokenizer:
         return f"<tokenizer {self.name}>"
 
     def _probe(self, server: str | None) -> Any:
-        """Each server reads its own field and ignores the others."""
+        """Return the answer to a test request. Each server reads its own text field and ignores the rest."""
         body = dict.fromkeys([_TEXT_FIELD[server]] if server else _TEXT_FIELD.values(), _PROBE)
         try:
             answer, ids = self._client.post("/tokenize", self._model | body, lambda got: (got, _ids(got)))
-        except Refused as error:
+        except HTTPStatusError as error:
             if error.status not in NO_ROUTE:
                 raise
             raise lp.ConfigError(
@@ -97,10 +103,14 @@ class ServerTokenizer:
         if self._server != "tgi":
             body["add_special" if self._server == "llama.cpp" else "add_special_tokens"] = special
         ids = self._client.post("/tokenize", body, _ids)
-        return ids if special else ids[self._added[0] : len(ids) - self._added[1]]
+        before, after = self._added
+        return ids if special else ids[before : len(ids) - after]
 
-    def _tokenize_chat(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
-        body = {**self._model, "messages": [dict(message) for message in messages]}
+    def _tokenize_chat(self, messages: Sequence[Mapping[str, Any]], **options: Any) -> list[int]:
+        body: dict[str, Any] = {**self._model, "messages": [dict(message) for message in messages]}
+        body |= {name: options.pop(name) for name in _CHAT_FIELDS if name in options}
+        if options:
+            body["chat_template_kwargs"] = options
         if self._server == "llama.cpp":
             prompt = self._client.post("/apply-template", body, lambda got: _text(got["prompt"]))
             return self._tokenize(prompt, special=True)  # it takes the template's BOS out, and adds its own
@@ -124,7 +134,7 @@ class ServerTokenizer:
     def _has_template(self) -> bool:
         try:
             return bool(self._tokenize_chat([{"role": "user", "content": _PROBE}]))
-        except Refused as error:
+        except HTTPStatusError as error:
             if error.status in (400, 422, *NO_ROUTE):  # a base model, or an older server
                 return False
             raise
@@ -133,14 +143,14 @@ class ServerTokenizer:
     def _decodes(self) -> bool:
         try:
             return self._server != "tgi" and bool(self._detokenize(self.encode(_PROBE)))
-        except Refused as error:
+        except HTTPStatusError as error:
             if error.status in NO_ROUTE:
                 return False
             raise
 
 
 def _kind_of(answer: Any) -> str:
-    """SGLang answers as vLLM does, and is asked in the same way."""
+    """Return which server gave this answer. SGLang counts as vLLM, since their routes are the same."""
     if isinstance(answer, list):
         return "tgi"
     return "vllm" if "count" in answer else "llama.cpp"
@@ -158,7 +168,7 @@ def _text(value: object) -> str:
 
 
 def _added_by_tgi(tokens: list[dict[str, Any]]) -> tuple[int, int]:
-    """How many special tokens come before and after any text. TGI always adds them, with empty spans."""
+    """Return how many special tokens TGI adds before and after any text. They have empty spans."""
     own = [at for at, token in enumerate(tokens) if token.get("start") != token.get("stop")]
     if not own:
         raise lp.ConfigError(

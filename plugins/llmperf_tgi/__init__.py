@@ -1,4 +1,4 @@
-"""Hugging Face's Text Generation Inference: its server, and the snapshot files of its tests."""
+"""Hugging Face's Text Generation Inference, with its tests' snapshots, and Text Embeddings Inference."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,13 +6,14 @@ from pathlib import Path
 import llmperf_sdk as lp
 from llmperf_tgi._backend import TGIBackend
 from llmperf_tgi._snapshot import read_snapshot
+from llmperf_tgi._tei import TEIBackend
 
 __all__ = ["TGIBackend"]
 
 
 @lp.hookimpl
 def llmperf_backends() -> dict[str, Callable[..., lp.Backend]]:
-    return {"tgi": TGIBackend}
+    return {"tgi": TGIBackend, "tei": TEIBackend}
 
 
 @lp.hookimpl

@@ -17,7 +17,7 @@ _SUPPORTS = {"generate": (*_SHARED, "top_k"), "chat": (*_SHARED, "messages", "to
 
 
 class TGIBackend(HTTPBackend):
-    """Text Generation Inference. ``url`` is the server's root.
+    """Sends requests to Hugging Face's Text Generation Inference (TGI). ``url`` is the server's root.
 
     Args:
         api: "generate" for the native routes, or "chat".
@@ -27,7 +27,7 @@ class TGIBackend(HTTPBackend):
 
     name = "tgi"
     url_variable = "TGI_BASE_URL"
-    key_variable = "HF_TOKEN"
+    routes = ("/generate_stream", "/generate", "/chat/completions")
     metric_names: ClassVar[Mapping[str, str]] = {
         "tgi_queue_size": "waiting",
         "tgi_batch_current_size": "running",
@@ -44,20 +44,22 @@ class TGIBackend(HTTPBackend):
         if api not in tuple(_SUPPORTS):
             raise lp.ConfigError(f"unknown api {api!r}; choose from: {', '.join(_SUPPORTS)}")
         if type(best_of) is not int or best_of < 1:
-            raise lp.ConfigError(f"best_of must be a whole number from 1, not {best_of!r}")
+            raise lp.ConfigError(f"best_of must be a whole number of at least 1, not {best_of!r}")
         if not isinstance(check_limits, bool):
             raise lp.ConfigError(f"check_limits must be True or False, not {check_limits!r}")
         self._api, self._best_of, self._check_limits = api, best_of, check_limits
         self._limits: Limits | None = None
         self.form = "chat" if api == "chat" else "text"
         self.supports = frozenset(_SUPPORTS[api])
-        if options.get("api_key") is None and _is_hugging_face(options.get("url")):
+        # HF_TOKEN gives access to a whole account, so not even the server that TGI_BASE_URL names gets it.
+        url = options.get("url") or os.environ.get("TGI_BASE_URL")
+        if options.get("api_key") is None and _is_hugging_face(url):
             options["api_key"] = os.environ.get("HF_TOKEN")
         super().__init__(**options)
         if best_of > 1 and (self.stream or api == "chat"):
             raise lp.ConfigError('best_of needs api="generate" and stream=False')
         # It only decodes, and never sends.
-        self._chat = OpenAIBackend(url=self.url, api_key="") if api == "chat" else None
+        self._chat = OpenAIBackend(api_key="", url="http://127.0.0.1") if api == "chat" else None
 
     def describe(self) -> dict[str, object]:
         best_of = {"best_of": self._best_of} if self._best_of > 1 else {}
@@ -83,6 +85,8 @@ class TGIBackend(HTTPBackend):
 
     def read_headers(self, headers: Mapping[str, str], reply: lp.Reply) -> None:
         _native.read_headers(headers, reply)
+        if self.stream:
+            reply.single_tokens()
 
     def read_event(self, data: bytes, reply: lp.Reply) -> bool | None:
         if self._chat:
@@ -98,7 +102,7 @@ class TGIBackend(HTTPBackend):
 
 def _is_hugging_face(url: object) -> bool:
     try:
-        address = httpx.URL(str(url))
+        address = httpx.URL(str(url).strip())
     except httpx.InvalidURL:
         return False
     return address.scheme == "https" and (

@@ -1,10 +1,11 @@
-"""Requests in TGI's terms. What TGI would refuse is refused here, before any traffic."""
+"""Builds TGI's request bodies. What TGI would refuse is refused here, before any traffic."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
 import llmperf_sdk as lp
+from llmperf_sdk.types import BaseConstraint
 
 # Not re.escape: it escapes spaces and more, which not every regex engine allows.
 _METACHARACTER = re.compile(r"[\\.+*?()|\[\]{}^$]")
@@ -28,6 +29,7 @@ def native(request: lp.Request, *, best_of: int, stream: bool) -> dict[str, Any]
         "top_k": top_k if samples else None,
         "best_of": best_of if best_of > 1 else None,
         "grammar": _grammar(request.constraint),
+        "adapter_id": request.model,
         **_common(request),
     }
     return {"inputs": request.prompt, "parameters": _without_none(parameters)}
@@ -61,7 +63,7 @@ def _common(request: lp.Request) -> dict[str, Any]:
     return {"top_p": None if needless else top_p, "seed": seed, "stop": request.stop or None}
 
 
-def _grammar(constraint: lp.Constraint | None) -> dict[str, Any] | None:
+def _grammar(constraint: BaseConstraint | None) -> dict[str, Any] | None:
     if constraint is None:
         return None
     if constraint.json_schema is not None:
@@ -75,7 +77,7 @@ def _grammar(constraint: lp.Constraint | None) -> dict[str, Any] | None:
 
 
 def _tool(tool: Mapping[str, Any]) -> dict[str, Any]:
-    """TGI's spec calls the schema "arguments", and requires it."""
+    """Return a tool in TGI's form. Its spec calls the schema "arguments", and requires it."""
     function = tool.get("function") if isinstance(tool, Mapping) else None
     if not isinstance(function, Mapping) or "name" not in function:
         raise lp.ConfigError('TGI takes only tools with a "function" that has a "name"')

@@ -7,6 +7,8 @@ from attrs import frozen
 
 import llmperf_sdk as lp
 
+_LEG_TOKENS = 1024
+
 
 @frozen(kw_only=True)
 class Limits:
@@ -26,10 +28,14 @@ class Limits:
 
     def check(self, request: lp.Request, best_of: int) -> None:
         prompt = request.prompt_tokens or 1  # the least that a prompt of unknown length can be
+        output = request.output_tokens or 1
+        if (
+            output > _LEG_TOKENS
+        ):  # each leg asks for a whole one again, and one that does not fit ends the reply
+            output = -(-output // _LEG_TOKENS) * _LEG_TOKENS
         for name, needed, limit in (
             ("max_input_tokens", prompt, self.input_tokens),
-            # TGI itself checks only the first 1024 output tokens, and cuts the reply short later.
-            ("max_total_tokens", prompt + (request.output_tokens or 1), self.total_tokens),
+            ("max_total_tokens", prompt + output, self.total_tokens),
             ("max_stop_sequences", len(request.stop), self.stop_sequences),
             ("max_best_of", best_of, self.best_of),
         ):

@@ -12,8 +12,8 @@ REASONS = {"eos_token": "stop", "stop_sequence": "stop"}
 
 
 class Token(msgspec.Struct, gc=False):
-    id: int
     text: str
+    id: int | None = None
     logprob: float | None = None
     special: bool | None = None
 
@@ -47,7 +47,7 @@ def read_event(data: bytes, reply: lp.Reply, error_message: Callable[[Any], str]
     reply.text("" if token.special else token.text)
     reply.usage(output_tokens=event.index)
     if reply.request.token_detail:
-        _keep(token, reply)
+        _report_token(token, reply)
     if ended := event.generated_text is not None:
         _finish(event.details, reply)
     return ended
@@ -62,23 +62,31 @@ def read_body(data: bytes, reply: lp.Reply, error_message: Callable[[Any], str])
     reply.text(body.generated_text)
     if body.details and reply.request.token_detail:
         for token in body.details.prefill or ():
-            _keep(token, reply, in_prompt=True)
+            _report_token(token, reply, in_prompt=True)
         for token in body.details.tokens or ():
-            _keep(token, reply)
+            _report_token(token, reply)
     _finish(body.details, reply)
 
 
 def read_headers(headers: Mapping[str, str], reply: lp.Reply) -> None:
-    """Left out: x-inference-time lumps prefill with decode, and x-compute-time has changed its unit."""
-    queue, total, prompt = (
-        int(value) if (value := headers.get(name, "")).isdecimal() and len(value) < 10 else None
-        for name in ("x-queue-time", "x-total-time", "x-prompt-tokens")
-    )
-    reply.timings(queue=queue and queue / 1000, total=total and total / 1000)
-    reply.usage(prompt_tokens=prompt)
+    """Report the queue time, total time and prompt tokens from the headers.
+
+    Two are skipped: x-inference-time adds prefill to decode, and x-compute-time has changed its unit.
+    """
+    queue, total = _integer(headers.get("x-queue-time", "")), _integer(headers.get("x-total-time", ""))
+    reply.timings(queue=_seconds(queue), total=_seconds(total))
+    reply.usage(prompt_tokens=_integer(headers.get("x-prompt-tokens", "")))
 
 
-def _keep(token: Token, reply: lp.Reply, *, in_prompt: bool = False) -> None:
+def _integer(text: str) -> int | None:
+    return int(text) if text.isdecimal() and len(text) < 10 else None
+
+
+def _seconds(milliseconds: int | None) -> float | None:
+    return None if milliseconds is None else milliseconds / 1000
+
+
+def _report_token(token: Token, reply: lp.Reply, *, in_prompt: bool = False) -> None:
     reply.token(
         id=token.id, text=token.text, logprob=token.logprob, special=token.special, in_prompt=in_prompt
     )

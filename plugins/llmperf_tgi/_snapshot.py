@@ -1,6 +1,5 @@
 """Opens the snapshot files of TGI's integration tests. They hold replies, with no requests and no times."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ from llmperf_sdk import readers, types
 from llmperf_tgi import _snapshot_choices as choices
 from llmperf_tgi._native import REASONS, Details, Token
 
-_OPENING_BYTES = 65536
 _FIRST_KEY = re.compile(
     r'\s*(\[\s*)?\{\s*"(details|generated_text|choices|created|id|model|object|system_fingerprint|usage)"'
 )
@@ -25,19 +23,17 @@ class _Native(msgspec.Struct):
 
 
 def read_snapshot(path: Path) -> lp.Result | None:
-    """None if the file is not a snapshot."""
+    """Return the replies in a snapshot as a result, or None if the file is not a snapshot."""
     if not path.is_file():
         return None
-    with path.open("rb") as file:
-        start = file.read(_OPENING_BYTES)
-    opening = " ".join(start.decode(json.detect_encoding(start), "replace").split())
+    opening = " ".join(readers.opening(path).split())
     if opening in ("[]", "[ ]"):
         raise lp.LLMPerfError(f"{path} is an empty list: it holds no replies")
     if not (_FIRST_KEY.match(opening) and _MARK.search(opening)):
         return None
     try:
-        return _result(msgspec.json.decode(readers.read_text(path)))
-    except (msgspec.DecodeError, RecursionError) as error:
+        return _result(readers.read_json(path))
+    except (msgspec.DecodeError, lp.ConfigError, RecursionError) as error:
         raise lp.LLMPerfError(f"{path} starts like a TGI snapshot, but is broken: {error}") from None
 
 
@@ -47,7 +43,8 @@ def _result(content: Any) -> lp.Result:
     if "choices" in items[0]:
         objects = msgspec.convert(items, list[choices.Item])
         replies = choices.replies(objects)
-        backend |= {"model": objects[0].model} if objects[0].model else {}
+        if objects[0].model:
+            backend["model"] = objects[0].model
     else:
         replies = list(map(_native, msgspec.convert(items, list[_Native])))
     if not replies:

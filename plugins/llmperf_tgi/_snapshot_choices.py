@@ -98,7 +98,7 @@ class _Reply:
 
 
 def replies(items: list[Item]) -> list[dict[str, Any]]:
-    """One for each choice. Chunks are joined by their index, up to a finish reason."""
+    """Return a record's fields for each choice. Chunks are joined by their index, up to a finish reason."""
     requests: list[dict[int, _Reply]] = [{}]
     for item in items:
         earlier = [requests[-1].get(choice.index) for choice in item.choices]

@@ -15,10 +15,11 @@ if TYPE_CHECKING:
 
 # A vocabulary file does not say how text is split first, but the published ones can be told by their size.
 _ENCODING_BY_SIZE = {50_256: "r50k_base", 50_280: "p50k_base", 100_256: "cl100k_base", 199_998: "o200k_base"}
+_SAMPLE = "The 12 foxes can't jump; naïve 東京\n\tend."
 
 
 class TiktokenTokenizer:
-    """An encoding's name, a model's name, or a local vocabulary file in tiktoken's format.
+    """Loads a tiktoken encoding by its name, by a model's name, or from a local vocabulary file.
 
     Args:
         pattern: for a file that is not one of OpenAI's: the regular expression that splits text, or the name
@@ -39,7 +40,12 @@ class TiktokenTokenizer:
         self.special_tokens = self._encoding.special_tokens_set
 
     def encode(self, text: str) -> Sequence[int]:
-        return self._encoding.encode_ordinary(text)
+        try:
+            return self._encoding.encode_ordinary(text)
+        except BaseException as error:
+            if type(error).__name__ != "PanicException":  # Rust's, which is no Exception
+                raise
+            raise ValueError(f"tiktoken cannot split this text: {error}") from None
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._encoding.decode(list(ids))
@@ -55,12 +61,12 @@ class TiktokenTokenizer:
 def _published(name: str) -> "Encoding":
     import tiktoken
 
-    known = tiktoken.list_encoding_names()
+    encodings = tiktoken.list_encoding_names()
     try:
-        encoding = name if name in known else tiktoken.encoding_name_for_model(name)
+        encoding = name if name in encodings else tiktoken.encoding_name_for_model(name)
     except KeyError:
         raise lp.ConfigError(
-            f"{name!r} is not a file, an OpenAI model or one of the encodings: {', '.join(known)}"
+            f"{name!r} is not a file, an OpenAI model or one of the encodings: {', '.join(encodings)}"
         ) from None
     try:
         return tiktoken.get_encoding(encoding)
@@ -84,25 +90,36 @@ def _from_file(path: Path, pattern: str | None) -> "Encoding":
     if pattern in tiktoken.list_encoding_names():
         pattern = _pattern_of(pattern)
     try:
-        return tiktoken.Encoding(path.stem, pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+        encoding = tiktoken.Encoding(path.stem, pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
     except ValueError as error:
         raise lp.ConfigError(f"pattern is not a valid regular expression: {error}") from None
+    if encoding.decode(encoding.encode_ordinary(_SAMPLE)) != _SAMPLE:  # it keeps only what matches
+        raise lp.ConfigError(
+            "pattern must match all of any text, or name one of the encodings: "
+            + ", ".join(tiktoken.list_encoding_names())
+        )
+    return encoding
 
 
 def _pattern_of(encoding: str) -> str:
-    """tiktoken gives a pattern only along with a download, so run a copy of its recipe with no loaders."""
+    """Return an encoding's regular expression without downloading its vocabulary.
+
+    tiktoken only gives both together, so this runs a copy of its constructor with the loaders stubbed out.
+    """
     from tiktoken_ext import openai_public
 
     scope = dict(vars(openai_public))
     for name, value in vars(openai_public).items():
         if isinstance(value, FunctionType):
-            is_recipe = value.__module__ == openai_public.__name__
-            scope[name] = FunctionType(value.__code__, scope) if is_recipe else lambda *args, **options: {}
+            is_constructor = value.__module__ == openai_public.__name__
+            scope[name] = (
+                FunctionType(value.__code__, scope) if is_constructor else lambda *args, **options: {}
+            )
     return str(scope[encoding]()["pat_str"])
 
 
 def _read_ranks(path: Path) -> dict[bytes, int]:
-    """tiktoken's own reader caches by path, and so would miss a changed file."""
+    """Return each token's rank. tiktoken's own reader caches by path, and would miss a changed file."""
     try:
         raw = path.read_bytes()
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Together AI's chat and completions."""
+"""Together AI's chat, completions, embeddings and reranking."""
 
 from collections.abc import Callable
 

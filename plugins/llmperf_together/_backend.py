@@ -8,6 +8,7 @@ import msgspec
 import llmperf_sdk as lp
 from llmperf_openai import OpenAIBackend
 
+_APIS = ("chat", "completions", "embeddings", "rerank")
 _SETTINGS = ("temperature", "top_p", "top_k", "seed", "stop", "token_detail")
 
 
@@ -41,26 +42,32 @@ _decode = msgspec.json.Decoder(_Chunk).decode
 
 
 class TogetherBackend(OpenAIBackend):
-    """Together AI. It has no way to force the output length.
+    """Sends requests to Together AI, which has no way to force the output length.
 
     Args:
-        api: "chat" or "completions".
+        api: "chat", "completions", "embeddings" or "rerank".
     """
 
     name = "together"
     metric_names = {}  # noqa: RUF012
+    overload_statuses = (429, 503, 529)
     default_url = "https://api.together.ai/v1"
     url_variable = "TOGETHER_BASE_URL"
     key_variable = "TOGETHER_API_KEY"
 
-    def __init__(self, *, api: Literal["chat", "completions"] = "chat", **options: Any) -> None:
-        if api not in ("chat", "completions"):
-            raise lp.ConfigError(f"unknown api {api!r}; choose from: chat, completions")
-        if options.get("server") is not None:
-            raise lp.ConfigError("the together backend takes no server")
+    def __init__(
+        self, *, api: Literal["chat", "completions", "embeddings", "rerank"] = "chat", **options: Any
+    ) -> None:
+        if api not in _APIS:
+            raise lp.ConfigError(f"unknown api {api!r}; choose from: {', '.join(_APIS)}")
+        if options.pop("server", None) is not None:
+            raise lp.ConfigError("the together backend takes no server option")
         self._chat = api == "chat"
-        self.supports = frozenset([*_SETTINGS, *(("messages", "tools", "json_schema") if self._chat else ())])
-        super().__init__(api=api, **options)
+        chat_only = ("messages", "tools", "json_schema") if self._chat else ()
+        self.supports = frozenset(
+            ["documents"] if api in ("embeddings", "rerank") else [*_SETTINGS, *chat_only]
+        )
+        super().__init__(api=api, server=None, **options)
         # Together's old client has /v1 in the base URL and its new one does not, and they share the variable.
         self._prefix = "" if urlsplit(self.url).path.strip("/") else "/v1"
         self.models_path = f"{self._prefix}/models"
@@ -75,7 +82,7 @@ class TogetherBackend(OpenAIBackend):
 
     def read_event(self, data: bytes, reply: lp.Reply) -> bool:
         detailed = reply.request.token_detail
-        if (self._chat and not detailed) or data.strip() == b"[DONE]":
+        if (self._chat and not detailed) or self.task != "generate" or data.strip() == b"[DONE]":
             return super().read_event(data, reply)
         chunk = _decode(data)
         choice, token = (chunk.choices or [_Choice()])[0], chunk.token
@@ -94,7 +101,7 @@ class TogetherBackend(OpenAIBackend):
 
 
 def _as_openai(data: bytes, chunk: _Chunk) -> bytes:
-    """Moves what stands beside the choice into it. A special token's text is no output."""
+    """Return the event with its token and finish reason moved into the choice. Special tokens are blanked."""
     event = msgspec.json.decode(data)
     choice = (event.get("choices") or [{}])[0]
     choice["finish_reason"] = choice.get("finish_reason") or chunk.finish_reason

@@ -1,4 +1,4 @@
-"""A backend with no server behind it."""
+"""The backend that runs a model in this process, with no server."""
 
 import copy
 import os
@@ -25,7 +25,7 @@ class _Prepared:
 
 
 class TransformersBackend:
-    """A causal language model in this process. It is loaded by the first run, and kept for later ones.
+    """Runs a causal language model in this process. The first run loads it, and later ones reuse it.
 
     Args:
         model: a hub id or a folder.
@@ -67,14 +67,17 @@ class TransformersBackend:
         self._worker: Worker | None = None
 
     def describe(self) -> dict[str, object]:
+        """Return the settings to save with a result, and the model's details once it is loaded."""
         asked = {"model": self.model, "api": self._api, "device": self._device, "dtype": self._dtype}
         return {**asked, **self._source, **(self._loaded.describe() if self._loaded else {})}
 
     def prepare(self, request: lp.Request) -> _Prepared:
+        """Check and tokenize a request ahead of its sending. Load the model if that is still to do."""
         chat = self._api == "chat"
         unsupported = {
             "a constraint": request.constraint,
             "tools": request.tools,
+            "another model": request.model not in (None, self.model),
             "a top_p over 1": (request.top_p or 0) > 1,
             "extra_body": request.extra_body,
             "messages": request.messages and not chat,
@@ -91,6 +94,7 @@ class TransformersBackend:
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator[Self]:
+        """Load the model, and yield a copy of this backend with a generation thread for one run."""
         model = await anyio.to_thread.run_sync(self._load, abandon_on_cancel=True)
         session = copy.copy(self)
         session._worker = worker = Worker(model)
@@ -100,14 +104,17 @@ class TransformersBackend:
             await worker.close()
 
     async def generate(self, request: lp.Request, reply: lp.Reply) -> None:
+        """Generate the output for one request, and report each token to ``reply``."""
         if self._worker is None:  # called by another backend that wraps this one
-            async with self.session() as session:
-                return await session.generate(request, reply)
+            async with lp.inner_session(self) as session:
+                await session.generate(request, reply)
+            return
         job = reply.prepared if isinstance(reply.prepared, _Prepared) else self.prepare(request)
         context = self._load().context
         if context and len(job.prompt) + job.limit > context:
             return reply.fail(
-                f"{len(job.prompt)} prompt and {job.limit} output tokens exceed the context of {context}"
+                f"{len(job.prompt)} prompt and {job.limit} output tokens "
+                f"exceed the context of {context} tokens"
             )
         for token in job.detail:
             reply.token(id=token.id, text=token.text, special=token.special, in_prompt=True)

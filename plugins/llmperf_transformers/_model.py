@@ -24,8 +24,8 @@ class Step:
     finish_reason: str | None
 
 
-class _Over(Exception):
-    """Leaves transformers' loop."""
+class _StopGeneration(Exception):
+    """Breaks out of transformers' generation loop."""
 
 
 class Model:
@@ -38,12 +38,12 @@ class Model:
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(name, **source)
             model = transformers.AutoModelForCausalLM.from_pretrained(name, **precision, **source)
         self._model = model.to(device)
-        ends = model.generation_config.eos_token_id
-        self._ends: list[int] = [ends] if isinstance(ends, int) else list(ends or ())
-        self._special = {*self._tokenizer.all_special_ids, *self._ends}
+        eos_ids = model.generation_config.eos_token_id
+        self._eos_ids: list[int] = [eos_ids] if isinstance(eos_ids, int) else list(eos_ids or ())
+        self._special = {*self._tokenizer.all_special_ids, *self._eos_ids}
         self._special |= {id for id, token in self._tokenizer.added_tokens_decoder.items() if token.special}
         self.context: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-        self.turn = threading.Lock()
+        self.lock = threading.Lock()
         """Held while generating, since two runs may share the model."""
 
     def describe(self) -> dict[str, object]:
@@ -63,7 +63,9 @@ class Model:
                     messages, add_generation_prompt=True, tokenize=False
                 )
             except Exception as error:  # a template can raise anything
-                raise lp.ConfigError(f'no chat can be made ({error}); try api="completions"') from error
+                raise lp.ConfigError(
+                    f'cannot apply the chat template ({error}); try api="completions"'
+                ) from error
         if isinstance(prompt, str):
             prompt = self._tokenizer.encode(prompt, add_special_tokens=not chat, verbose=False)
         ids, size = list(prompt or ()), self._model.get_input_embeddings().num_embeddings
@@ -78,26 +80,30 @@ class Model:
     def generate(
         self, request: lp.Request, prompt: list[int], limit: int, emit: Callable[[Step], bool]
     ) -> None:
-        """``emit`` gets each token, and returns whether to go on."""
+        """Generate up to ``limit`` tokens. ``emit`` gets each one, and returns whether to go on."""
         sampler = Sampler(request, self._model.generation_config, self._model.device)
         stream = TextStream(self._decode, prompt, request.stop)
 
         def choose(ids: Any, scores: Any) -> Any:
             logprobs = scores.log_softmax(-1) if request.token_detail else None
             if request.output_tokens:
-                scores[:, self._ends] = -math.inf
+                scores[:, self._eos_ids] = -math.inf
             token = sampler.choose(ids, scores)
-            ended, full = token in self._ends, ids.shape[1] - len(prompt) + 1 >= limit
+            ended, full = token in self._eos_ids, ids.shape[1] - len(prompt) + 1 >= limit
             text = stream.add(token, last=ended or full)
-            reason = "stop" if ended or stream.stopped else "length" if full else None
+            reason = None
+            if ended or stream.stopped:
+                reason = "stop"
+            elif full:
+                reason = "length"
             detail = None if logprobs is None else self.detail(token, float(logprobs[0, token]))
             if not emit(Step(text, detail, reason)) or reason:
-                raise _Over
+                raise _StopGeneration
             scores.fill_(-math.inf)[0, token] = 0  # leaves greedy search no other choice
             return scores
 
         inputs = self._torch.tensor([prompt], device=self._model.device)
-        with suppress(_Over):
+        with suppress(_StopGeneration):
             self._model.generate(
                 inputs,
                 attention_mask=self._torch.ones_like(inputs),

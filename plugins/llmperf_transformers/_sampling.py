@@ -5,9 +5,17 @@ from typing import Any
 
 import llmperf_sdk as lp
 
+_DEFAULT_TOP_K = 50  # generate()'s, where the model's config has none
+_OTHER_WARPERS = {
+    "min_p": "MinPLogitsWarper",
+    "typical_p": "TypicalLogitsWarper",
+    "epsilon_cutoff": "EpsilonLogitsWarper",
+    "eta_cutoff": "EtaLogitsWarper",
+}
+
 
 class Sampler:
-    """What the request leaves unset comes from the model's generation config."""
+    """Chooses each token. Settings that the request leaves unset come from the model's generation config."""
 
     def __init__(self, request: lp.Request, config: Any, device: Any) -> None:
         self._torch, transformers = import_module("torch"), import_module("transformers")
@@ -24,10 +32,13 @@ class Sampler:
             self._generator.manual_seed(request.seed % 2**64)
         if temperature is not None:
             self._warpers.append(transformers.TemperatureLogitsWarper(float(temperature)))
-        if top_k is not None and top_k > 0:
+        if (top_k := _DEFAULT_TOP_K if top_k is None else top_k) > 0:
             self._warpers.append(transformers.TopKLogitsWarper(top_k))
         if top_p is not None and top_p < 1:
             self._warpers.append(transformers.TopPLogitsWarper(top_p))
+        for name, warper in _OTHER_WARPERS.items():
+            if 0 < (value := getattr(config, name, None) or 0) < 1:
+                self._warpers.append(getattr(transformers, warper)(value))
 
     def choose(self, ids: Any, scores: Any) -> int:
         if self._generator is None:

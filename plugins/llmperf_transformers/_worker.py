@@ -24,7 +24,7 @@ class Worker:
         self._post: Callable[..., object] = getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon
 
     async def close(self) -> None:
-        """Waits for the forward pass under way, which nothing can interrupt."""
+        """Stop the thread, after waiting for the forward pass under way, which nothing can interrupt."""
         idle = self._thread.submit(int)
         self._thread.shutdown(wait=False)
         with anyio.CancelScope(shield=True):
@@ -48,7 +48,7 @@ class Worker:
 
         def work() -> None:
             try:
-                with self._model.turn:
+                with self._model.lock:
                     times.append(perf_counter())
                     if not abandoned.is_set():
                         self._model.generate(request, prompt, limit, emit)

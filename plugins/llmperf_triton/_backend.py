@@ -29,8 +29,21 @@ class _Event(msgspec.Struct, gc=False):
 _decode = msgspec.json.Decoder(_Event).decode
 
 
+class _Counts:
+    """Totals the ensemble's counts. If each is above the last, they are running totals already."""
+
+    def __init__(self) -> None:
+        self._sum = self._last = 0
+        self._are_rising = True
+
+    def add(self, count: int) -> int:
+        self._are_rising &= count > self._last
+        self._sum, self._last = self._sum + count, count
+        return count if self._are_rising else self._sum
+
+
 class TritonBackend(HTTPBackend):
-    """Triton Inference Server. ``url`` is the server's root, and ``model`` a name in its repository.
+    """Sends requests to Triton Inference Server. ``url`` is its root, ``model`` a name in its repository.
 
     Args:
         server: the engine behind that model: "tensorrt-llm" (its ensemble) or "vllm".
@@ -41,7 +54,7 @@ class TritonBackend(HTTPBackend):
     metric_names: ClassVar[Mapping[str, str]] = {"nv_inference_pending_request_count": "waiting"}
 
     def __init__(self, *, server: Literal["tensorrt-llm", "vllm"] | None = None, **options: Any) -> None:
-        # No default: Triton passes over another engine's fields in silence.
+        # No default: Triton silently ignores another engine's fields.
         if server is None or server not in tuple(_BODIES):
             raise lp.ConfigError(f"the triton backend needs a server, one of: {', '.join(_BODIES)}")
         self._server = server
@@ -71,6 +84,10 @@ class TritonBackend(HTTPBackend):
         reply.text(event.text_output)
         if self._server == "vllm":
             return self._read_vllm(event, reply)
+        reply.usage(prompt_tokens=event.num_input_tokens or None)
+        if event.num_output_tokens:
+            reply.state = reply.state or _Counts()
+            reply.usage(output_tokens=reply.state.add(event.num_output_tokens))
         reply.timings(
             queue=_seconds(event.arrival_time_ns, event.first_scheduled_time_ns),
             prefill=_seconds(event.first_scheduled_time_ns, event.first_token_time_ns),
@@ -80,18 +97,15 @@ class TritonBackend(HTTPBackend):
         return False
 
     def _read_vllm(self, event: _Event, reply: lp.Reply) -> bool:
-        if event.num_output_tokens is not None:  # this event's alone
+        if event.num_output_tokens is not None:  # not a running total
             reply.state = (reply.state or 0) + event.num_output_tokens
         reply.usage(prompt_tokens=event.num_input_tokens, output_tokens=reply.state)
         if event.finish_reason in (None, "None"):  # Python's None, as text
             return False
-        if event.finish_reason in ("abort", "error"):
-            reply.fail(f"the server gave up on the request (finish reason: {event.finish_reason})")
-        else:
-            reply.finish(event.finish_reason)
+        reply.finish(event.finish_reason)
         return True
 
 
 def _seconds(start_ns: int, end_ns: int) -> float | None:
-    """A moment that has not come yet is 0."""
+    """Return the seconds between two timestamps, or None. A moment that has not come yet is sent as 0."""
     return (end_ns - start_ns) / 1e9 if 0 < start_ns <= end_ns < 2**64 else None

@@ -1,4 +1,4 @@
-"""Triton hands a body's fields to the model, so their names depend on the engine behind it."""
+"""Builds request bodies for each engine. Triton hands the fields to the model, so their names differ."""
 
 import json
 from typing import Any
@@ -9,7 +9,8 @@ import llmperf_sdk as lp
 def tensorrt_llm(request: lp.Request) -> dict[str, Any]:
     if request.output_tokens is None:
         raise lp.ConfigError("TensorRT-LLM's ensemble needs output_tokens")
-    top_k, top_p = request.top_k if (request.top_k or 0) > 0 else None, request.top_p
+    top_k = request.top_k if (request.top_k or 0) > 0 else None
+    top_p = request.top_p
     if request.temperature == 0:
         top_k, top_p = 1, None
     elif request.temperature and top_k is None and top_p is None:
@@ -23,6 +24,9 @@ def tensorrt_llm(request: lp.Request) -> dict[str, Any]:
         "seed": request.seed,
         "stop_words": request.stop or None,
         "return_perf_metrics": True,
+        # The ensemble decodes each token alone, which loses spaces, so its text cannot be counted again.
+        "return_num_input_tokens": True,
+        "return_num_output_tokens": True,
     }
 
 

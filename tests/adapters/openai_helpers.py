@@ -19,7 +19,7 @@ TOOL = {"type": "function", "function": {"name": "f", "parameters": SCHEMA}}
 
 
 def exchange(body, request=None, *, name="openai", status=200, reply_headers=None, **options):
-    """The record of one request that is answered in memory, and the request as it was sent."""
+    """Return the record of one request that is answered in memory, and the request as it was sent."""
     seen = []
 
     async def pieces():
@@ -43,13 +43,13 @@ def record_of(body, request=None, **options):
 
 
 def body_of(request, name="openai", **options):
-    """Nothing is sent."""
+    """Return the body that a backend would send, without sending it."""
     backend = lp.get_backend(name, **{"url": "http://127.0.0.1/v1", "model": "m", **options})
     return json.loads(backend.prepare(request))
 
 
 def check_against(spec, schema_name, body):
-    """The specs allow any field, and the services do not, so names are checked apart."""
+    """Validate a body against a spec. Check its field names too: specs allow any, but services do not."""
 
     def names(schema):
         if "$ref" in schema:

@@ -51,7 +51,7 @@ def exchange(script, request=PLAIN, **options):
 
 @pytest.mark.parametrize(("suffix", "streamed"), [("", True), ("/v1/", False)])
 def test_it_conforms(suffix, streamed):
-    with Server(stand_in) as server:
+    with Server(stand_in, lists_models=True) as server:
         check_backend(lp.get_backend("anthropic", url=server.origin + suffix, stream=streamed))
 
 

@@ -108,12 +108,12 @@ class TestWithTorch:
         verdict = judge("🦩🦩🦩鬱 " * 3 + "🦩", min_new_tokens=length, max_new_tokens=length)
         record = ask(completions, verdict[0], output_tokens=length)
         agree(record, verdict)
-        assert not record.text.isascii() and len(record.chunk_times) < length
+        assert not record.text.isascii() and 0 in record.chunk_chars
 
-    def test_each_chunk_knows_its_tokens(self, completions, judge):
+    def test_a_token_that_completes_no_character_has_its_own_time(self, completions, judge):
         verdict = judge("🦜" * 6, max_new_tokens=6)
         record = ask(completions, verdict[0], output_tokens=6)
-        assert (record.text, list(record.chunk_tokens)) == (verdict[2], [3, 3])
+        assert (record.text, record.chunk_tokens, record.chunk_chars) == (verdict[2], (1,) * 6, (0, 0, 1) * 2)
 
     def test_loading_is_quiet_and_happens_once(self, torch, monkeypatch, capfd):
         backend, before = lp.get_backend("transformers", model=SMOL, api="completions"), torch.get_rng_state()
@@ -134,12 +134,29 @@ class TestWithTorch:
         records = lp.run(chat, workload, lp.Concurrency(1), requests=2).records
         assert [(r.server_prompt_tokens, r.server_output_tokens) for r in records] == [(48, 2)] * 2
 
-    def test_seeded_sampling(self, torch, completions, judge):
-        settings = {"temperature": 1.5, "top_k": 30, "top_p": 0.9}
+    @pytest.mark.parametrize(
+        "settings", [{"temperature": 1.5, "top_k": 30, "top_p": 0.9}, {"temperature": 3.0}]
+    )
+    def test_seeded_sampling(self, torch, completions, judge, settings):
         with torch.random.fork_rng():
             torch.manual_seed(7)
             verdict = judge("Once", do_sample=True, min_new_tokens=6, max_new_tokens=6, **settings)
         agree(ask(completions, "Once", output_tokens=6, seed=7, **settings), verdict)
+
+    def test_min_p_comes_from_the_generation_config(self, torch, judge, tmp_path):
+        import transformers
+
+        model = transformers.AutoModelForCausalLM.from_pretrained(SMOL)
+        model.generation_config.update(do_sample=True, min_p=0.5)
+        model.save_pretrained(tmp_path)
+        transformers.AutoTokenizer.from_pretrained(SMOL).save_pretrained(tmp_path)
+        backend = lp.get_backend("transformers", model=tmp_path, dtype="float32", api="completions")
+        with torch.random.fork_rng():
+            torch.manual_seed(7)
+            verdict = judge(
+                "Once", do_sample=True, temperature=2.0, min_p=0.5, min_new_tokens=6, max_new_tokens=6
+            )
+        agree(ask(backend, "Once", output_tokens=6, seed=7, temperature=2.0), verdict)
 
     def test_a_stop_sequence_across_tokens_is_left_out(self, completions, judge):
         text = judge(COUNTING, max_new_tokens=6)[2]

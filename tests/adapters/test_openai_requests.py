@@ -92,7 +92,7 @@ def test_a_constraint_is_translated_and_left_free_to_end(server, api, constraint
         ({"server": "ollama", "api": "completions"}, {"token_detail": True}),
         ({"api": "responses"}, {"seed": 1}),
         ({"api": "responses"}, {"stop": "x"}),
-        ({"cache": False}, {}),
+        ({"cache": False, "server": None}, {}),
         ({"cache": False, "server": "ollama"}, {}),
         ({"cache": "no", "server": "vllm"}, {}),
         ({"name": "azure", "model": None}, {}),

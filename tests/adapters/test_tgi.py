@@ -47,8 +47,8 @@ def test_text_counts_and_finish_reason(route, settings, expected):
     assert (record.ttft is not None) == route["stream"]
 
 
-def test_a_blank_token_joins_the_next_chunk_and_the_end_token_none():
-    assert list(answer(tgi).chunk_tokens) == [1, 1, 1, 2, 1, 1]
+def test_a_blank_token_is_output_and_the_end_token_is_not():
+    assert list(answer(tgi).chunk_tokens) == [1] * 7
 
 
 @pytest.mark.parametrize("streams", [True, False])
@@ -123,13 +123,13 @@ def test_metrics():
     assert (sample.waiting, sample.running) == (3, 5)
 
 
-def test_the_token_goes_to_the_configured_server_alone(monkeypatch):
+def test_the_accounts_token_goes_to_no_server_of_ones_own(monkeypatch):
     with Server(tgi) as own, Server(tgi) as other:
         monkeypatch.setenv("HF_TOKEN", "hf_made_up_token")
         monkeypatch.setenv("TGI_BASE_URL", own.origin)
         ask(own)
         ask(other)
-    assert own.requests[0].headers["authorization"] == "Bearer hf_made_up_token"
+    assert "authorization" not in own.requests[0].headers
     assert "authorization" not in other.requests[0].headers
 
 
@@ -144,10 +144,12 @@ def test_the_token_goes_to_the_configured_server_alone(monkeypatch):
     ],
 )
 def test_the_token_is_taken_for_hugging_face_hosts(monkeypatch, url, taken):
-    """The backend is only built, which sends nothing. It masks the key that it holds."""
+    # The backend is only built, which sends nothing. It masks the key that it holds.
     monkeypatch.setenv("HF_TOKEN", "hf_made_up_token")
     monkeypatch.delenv("TGI_BASE_URL", raising=False)
     assert (lp.get_backend("tgi", url=url).mask("hf_made_up_token") != "hf_made_up_token") == taken
+    monkeypatch.setenv("TGI_BASE_URL", url)
+    assert (lp.get_backend("tgi").mask("hf_made_up_token") != "hf_made_up_token") == taken
 
 
 @pytest.mark.parametrize(("drift", "consistent"), [(0.004, True), (0.2, False)])

@@ -31,7 +31,7 @@ def triton(request):
     else:
         events = [event(f"{echo}a", **MOMENTS | {"last_token_time_ns": 0}), event(" b cé", **MOMENTS)]
         at_once = event(f"{echo}a b cé", **MOMENTS)
-    assert request.path == "/v2/models/m/generate" + "_stream" * body["stream"]
+    assert request.path == "/v2/models/m/" + ("generate_stream" if body["stream"] else "generate")
     return stream(*map(sse, events)) if body["stream"] else whole(at_once)
 
 
@@ -57,7 +57,7 @@ def test_tensorrt_llm_gives_its_times_and_no_counts(streams):
     assert times == (0.01, 0.03, 0.2, 0.24)
 
 
-@pytest.mark.parametrize(("streams", "chunks"), [(True, [1, 2, 2]), (False, [5])])
+@pytest.mark.parametrize(("streams", "chunks"), [(True, [1, 2, 1, 1]), (False, [5])])
 def test_vllm_counts_add_up_for_each_request(streams, chunks):
     with Server(triton) as server:
         records = run(server, "vllm", 4, stream=streams).records

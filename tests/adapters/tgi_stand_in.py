@@ -12,7 +12,7 @@ HEADERS = {"x_prompt_tokens": 2, "x_queue_time": 12, "x_total_time": 340, "x_inf
 
 
 def tgi(request, drift=0.0):
-    """A script for ``scripted.Server``. ``drift`` is added to each logprob."""
+    """Answer a request, as a script for ``scripted.Server``. ``drift`` is added to each logprob."""
     if request.path == "/info":
         return whole(INFO)
     if request.path == "/metrics":

@@ -2,6 +2,7 @@ import json
 
 import pytest
 from command_line import llmperf
+from fakes import Numbered, Steady, virtual_run
 from made_up import ideal, made_up
 
 import llmperf_sdk as lp
@@ -71,3 +72,61 @@ def test_the_command_has_an_exit_code_for_each_decision(tmp_path):
     assert "| ttft.p50 (ms) | 500.0 | 650.0 | 1.300 |" in (tmp_path / "worse.md").read_text()
     done = llmperf("compare", "base,unsure", "wors[e],goo?", "--json", cwd=tmp_path)
     assert (done.returncode, json.loads(done.stdout)["pairs"][0]["candidate"]) == (0, "wors[e],goo?")
+
+
+def decision(baseline, candidate, rule):
+    return lp.compare(baseline, candidate).gate(rule).decision
+
+
+def test_a_candidate_that_did_less_work_does_not_pass():
+    full, short = (
+        virtual_run(Steady(tokens=n, reason="stop"), Numbered(), lp.Concurrency(1), requests=30)
+        for n in (10, 5)
+    )
+    assert (decision(full, full, "latency.p50"), decision(full, short, "latency.p50")) == (
+        "passed",
+        "unusable",
+    )
+
+
+def test_an_error_rate_over_a_point_higher_does_not_pass():
+    assert decision(made_up(ideal(60)), made_up(ideal(60, scale=0.5), failed=1), "ttft.p50") == "unusable"
+
+
+def test_runs_that_are_plainly_apart_are_worse_however_few_their_requests():
+    assert decision(made_up([1, 1.1, 1.05]), made_up([5, 5.2, 5.1]), "ttft.p99") == "worse"
+
+
+def test_a_bare_rule_does_not_fail_on_a_change_inside_the_margin():
+    assert decision(made_up(ideal(4000)), made_up(ideal(4000, scale=1.04)), "tpot.p50") != "worse"
+
+
+def test_a_dataset_is_known_by_its_content(tmp_path):
+    def measured(name, first):
+        (tmp_path / name).write_text("\n".join(map(str, range(first, first + 30))))
+        return virtual_run(Steady(), lp.Dataset(tmp_path / name), lp.Concurrency(1))
+
+    baseline, moved, changed = measured("a.txt", 0), measured("b.txt", 0), measured("a.txt", 1000)
+    assert [decision(baseline, other, "ttft.p50") == "unusable" for other in (moved, changed)] == [
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize("other", [("latency.p90 <= 0.9",), ("ttft.p90 <= 2",), ()])
+def test_goodput_has_no_verdict_under_unlike_objectives(other):
+    comparison = lp.compare(
+        made_up(ideal(), objectives=("latency.p90 <= 2",)), made_up(ideal(), objectives=other)
+    )
+    found = comparison["goodput"]
+    assert (found.ratio, found.interval, found.verdict) == (None, None, None)
+    (row,) = (line for line in str(comparison).splitlines() if line.startswith("goodput"))
+    assert row.endswith("-  the runs have different objectives")
+    assert comparison.gate("goodput", ignore="objectives_differ").decision == "unusable"
+    assert comparison.gate("ttft.p50 > 20%").decision == "passed"
+
+
+def test_objectives_that_count_the_same_requests_are_alike():
+    old = made_up(ideal(), objectives=("latency.p90 <= 9", "ttft.p90 <= 5"))
+    new = made_up(ideal(scale=2), objectives=("ttft.p99 <= 5", "error_rate <= 1%", "latency <= 9"))
+    assert lp.compare(old, new).gate("goodput").decision == "worse"

@@ -2,12 +2,13 @@ import asyncio
 import math
 import threading
 from contextlib import asynccontextmanager
+from functools import partial
 
 import pytest
+import trio.testing
 from fakes import Calls, Numbered, Steady, codes, near, play, virtual_run
 
 import llmperf_sdk as lp
-from llmperf_sdk._engine import feeder
 
 ONE = lp.Concurrency(1)
 
@@ -85,17 +86,16 @@ def test_a_workload_that_fails_early_sends_nothing(requests, message, tmp_path):
     assert (backend.prompts, list(tmp_path.iterdir())) == ([], [])
 
 
-def test_a_workload_that_hangs_at_once_is_given_up(monkeypatch):
-    monkeypatch.setattr(feeder, "_PATIENCE", 0.01)
+def test_a_workload_that_hangs_at_once_is_given_up():
     release = threading.Event()
     with pytest.raises(lp.ConfigError, match="no request for"):
-        virtual_run(Steady(), Yields(lambda _: [release.wait()]), ONE, requests=1, timeout=0.01)
+        waiting = partial(lp.arun, Steady(), Yields(lambda _: [release.wait()]), ONE, requests=1)
+        trio.run(waiting, clock=trio.testing.MockClock(rate=5000))
     release.set()
 
 
 @pytest.mark.parametrize("hangs", [False, True])
-def test_a_workload_that_fails_mid_run_keeps_the_records(hangs, monkeypatch, tmp_path):
-    monkeypatch.setattr(feeder, "_HEAD_START", 0)
+def test_a_workload_that_fails_mid_run_keeps_the_records(hangs, tmp_path):
     release = threading.Event()
 
     def requests(context):
@@ -131,7 +131,7 @@ def test_progress_ends_with_the_totals():
     seen = []
     lp.run(Steady(), Numbered(5), lp.Concurrency(2), warmup=2, progress=seen.append)
     assert (seen[-1].succeeded, seen[-1].failed, seen[-1].in_flight, seen[-1].warmed_up) == (3, 0, 0, 2)
-    assert seen[0].elapsed >= 0
+    assert seen[-1].elapsed >= 0.06  # one stream sent at least three requests of 20 ms
 
 
 def test_a_progress_callback_that_raises_costs_nothing():

@@ -40,7 +40,7 @@ def test_ramp_spreads_first_sends_outside_the_window():
 def test_constant_rate_keeps_absolute_deadlines():
     result = virtual_run(Steady(0.005, tokens=1), Numbered(), lp.Rate(200, arrivals="constant"), duration=1)
     assert sends(result.records) == near([n / 200 for n in range(200)])
-    assert (result.summary.send_lag.max, result.summary.window) == near((0, 1))
+    assert (result.summary.send_lag.max, result.summary.requests_per_second) == near((0, 200))
 
 
 def test_client_work_never_shifts_the_timetable():
@@ -74,7 +74,7 @@ def test_due_requests_wait_at_the_limit_and_the_wait_shows():
     assert [record.send_lag for record in result.records] == near([0, 0.02, 0.04, 0.06])
     assert [record.ttft_from_due for record in result.records] == near([0.02, 0.04, 0.06, 0.08])
     assert (result.summary.latency.max, result.summary.latency_from_due.max) == near((0.03, 0.09))
-    assert (result.summary.requests_per_second, result.summary.goodput) == near((3 / 0.09, 2 / 0.09))
+    assert (result.summary.requests_per_second, result.summary.goodput) == near((1 / 0.03, 1 / 0.06))
 
 
 @pytest.mark.parametrize(("size", "requests", "dropped"), [(None, None, 7), (None, 5, 2), (5, None, 2)])

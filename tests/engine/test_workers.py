@@ -16,7 +16,7 @@ from fakes import Calls, Numbered, Steady, codes, near
 from scripted import Listed, Server, chat, stream
 
 import llmperf_sdk as lp
-from llmperf_sdk._engine.workers.local import LocalExecutor
+from llmperf_sdk._workers.local import LocalExecutor
 from llmperf_sdk.testing import SimulatedTokenizer
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
@@ -66,7 +66,9 @@ def test_a_closed_loop_is_shared_and_merged_into_one_result(tmp_path):
     with Server(*[first_wave] * 5, stream(*chat("a", "b")), tls=ca) as server:
         backend = lp.get_backend("openai", url=server.url, model="m", verify=tmp_path / "ca.pem")
         options = {"requests": 22, "out": tmp_path / "a", "progress": seen.append}
-        result = lp.run(backend, lp.Dataset(list("abcdefghijk")), lp.Concurrency(5), workers=2, **options)
+        result = lp.run(
+            backend, lp.Dataset(list("abcdefghijk")), lp.Concurrency(5, ramp=0), workers=2, **options
+        )
     assert (server.connections, result.summary.succeeded, seen[-1].succeeded) == (5, 22, 22)
     assert [record.prompt for record in result.records] == list("abcdefghijk") * 2
     assert sum(record.repeated_prompt for record in result.records) == 11  # no worker saw a prompt twice
@@ -90,6 +92,7 @@ def dying(how):
 
 
 @pytest.mark.parametrize(("how", "cause"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "stopped answering")])
+@pytest.mark.heavy
 def test_a_lost_worker_costs_only_its_unfinished_requests(tmp_path, how, cause):
     options = {"requests": 20, "timeout": 2, "out": tmp_path / "a"}
     result = lp.run(dying(how), Numbered(), lp.Concurrency(2), workers=2, **options)
@@ -126,14 +129,14 @@ def test_a_lost_workers_share_of_a_finite_workload_ends_with_it(load, limits):
 
 def test_a_worker_whose_engine_raises_is_lost_and_not_interrupted():
     class Broken(Steady):
-        def __setstate__(self, state):
-            from llmperf_sdk._engine.pacer import Pacer
+        @property
+        def stream(self):
+            if self.prompts:  # the engine reads this before each request
+                raise RuntimeError("broken")
+            return True
 
-            vars(self).update(state)
-            Pacer.run = None  # only in the workers, which alone unpickle it
-
-    result = lp.run(Broken(), Numbered(), lp.Concurrency(2), requests=4, workers=2)
-    assert [record.status for record in result.records] == ["dropped"] * 4
+    result = lp.run(Broken(), Numbered(), lp.Concurrency(2), requests=6, workers=2)
+    assert [record.status for record in result.records] == ["ok"] * 2 + ["cancelled"] * 2 + ["dropped"] * 2
     assert "worker_lost" in codes(result) and "interrupted" not in codes(result)
 
 
@@ -177,6 +180,7 @@ class Own:
     async def generate(self, request, reply):
         print("a plugin that prints", flush=True)
         await anyio.sleep(0 if int(request.prompt) < 6 else 100)
+        reply.text("a")
         reply.finish("stop")
 
 def interrupt(progress):
@@ -213,7 +217,7 @@ def test_a_finite_workload_may_leave_a_worker_idle_and_trio_can_host():
         (Steady(), {"workers": 3}, "3 workers cannot share 2"),
         (Steady(), {"workers": 0}, "workers must be"),
         (Steady(), {"executor": "rey"}, "unknown executor"),
-        (Calls(Steady().generate, lock=threading.Lock()), {"workers": 2}, "pickling raised.*lock"),
+        (Calls(Steady().generate, rows=(n for n in ())), {"workers": 2}, "pickling raised.*generator"),
         (Calls(Steady().generate, prepare=lambda request: 1 / 0), {"workers": 2}, "ZeroDivision"),
     ],
 )
@@ -230,3 +234,31 @@ def test_the_command_takes_workers(simulated):
     shown = json.loads(llmperf("run", "--url", simulated.url, *flags.split(), "--json").stdout)
     assert (shown["summary"]["succeeded"], len(shown["settings"]["workers"])) == (6, 2)
     assert shown["settings"]["tokenizer"]["name"] == SimulatedTokenizer.name
+
+
+@pytest.mark.parametrize(
+    ("load", "idle_cores", "backend", "workers"),
+    [
+        (lp.Concurrency(600), 8, Steady(), 2),
+        (lp.Rate(5000), 2, Steady(), 2),
+        (lp.Concurrency(600), 1, Steady(), 1),
+        (lp.Concurrency(512), 8, Steady(), 1),
+        (lp.Rate(5000, max_concurrency=64), 8, Steady(), 1),
+        (lp.Concurrency(600), 8, Calls(Steady().generate, rows=(n for n in ())), 1),
+    ],
+)
+def test_auto_takes_idle_cores_for_a_heavy_load_and_says_so(
+    monkeypatch, recwarn, load, idle_cores, backend, workers
+):
+    monkeypatch.setattr("llmperf_sdk._workers.automatic._idle_cores", lambda: idle_cores)
+    result = lp.run(backend, Numbered(), load, requests=600, workers="auto")
+    assert (result.summary.succeeded, len(result.settings.workers) or 1) == (600, workers)
+    assert any("2 workers share it" in str(warning.message) for warning in recwarn) == (workers == 2)
+
+
+def test_the_command_has_as_many_workers_as_it_says(simulated):
+    flags = "--tokenizer simulated --prompt-tokens 32 --output-tokens 2 --concurrency 520 --requests 520"
+    done = llmperf("run", "--url", simulated.url, *flags.split(), "--warmup", 0, "--json")
+    assert len(json.loads(done.stdout)["settings"]["workers"]) == (
+        2 if "2 workers share it" in done.stderr else 0
+    )

@@ -1,6 +1,8 @@
 """What the Ray plugin does without Ray. The tests on a cluster are in tests/ray_cluster."""
 
 import sys
+from functools import partial
+from itertools import count
 
 import pytest
 from fakes import Numbered, Steady
@@ -39,23 +41,21 @@ def test_bad_options_are_refused(options):
 
 @given(messages=st.lists(st.binary(max_size=300), max_size=5), most=st.integers(1, 400))
 def test_all_that_a_worker_sent_arrives_in_pieces_of_any_size(messages, most):
-    mailbox, pieces = _host.Mailbox(), bytearray()
+    buffer, pieces = _host.MessageBuffer(), bytearray()
     for message in messages:
-        mailbox.send(message)
-    mailbox.close()
+        buffer.send(message)
+    buffer.close()
     received = []
-    while (piece := mailbox.take(most)) is not None:
+    while (piece := buffer.take(most)) is not None:
         assert len(piece) <= most
         pieces.extend(piece)
         received += iter(lambda: take_message(pieces), None)
     assert received == messages
 
 
-def test_a_worker_that_is_cut_off_sees_its_link_end(monkeypatch):
-    monkeypatch.setattr(_host, "_POLL_SECONDS", 0.01)
-    monkeypatch.setattr(_host, "_ORPHANED_AFTER", 0.02)
-    mailbox = _host.Mailbox()
-    mailbox.put(framed(b"last"))
-    assert mailbox.receive() == b"last"
+def test_a_worker_that_is_cut_off_sees_its_link_end():
+    buffer = _host.MessageBuffer(now=partial(next, count(0, 60)))
+    buffer.put(framed(b"last"))
+    assert buffer.receive() == b"last"
     with pytest.raises(EOFError):
-        mailbox.receive()
+        buffer.receive()

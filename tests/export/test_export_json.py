@@ -37,7 +37,7 @@ def test_the_published_schema_is_current_and_rejects_what_is_wrong():
 def test_each_kind_is_written_as_its_dict_and_fits_the_schema(kind, tmp_path):
     export.write(subject := subjects.KINDS[kind](), tmp_path / "out.json")
     check(written := json.loads((tmp_path / "out.json").read_text()))
-    assert (written["kind"], written) == (kind, subject.to_dict())
+    assert (written["kind"], written) == (kind.replace("frontier", "sweep"), subject.to_dict())
 
 
 def test_times_are_seconds_and_the_unknown_is_null():

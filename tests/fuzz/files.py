@@ -1,11 +1,15 @@
 """Targets for files and options. A reader may succeed or raise LLMPerfError, and what it gives must work."""
 
+import contextlib
+import io
 import json
 from contextlib import suppress
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
+import agent_traces as samples
+import typer
 from peer_files import EVERY_FORM
 from tgi_stand_in import PREFILL, TEXT, TOKENS
 
@@ -13,16 +17,14 @@ import llmperf_helm as helm
 import llmperf_sdk as lp
 from llmperf_helm._cli import _read_models
 from llmperf_sdk import _registry
-from llmperf_sdk._cli import sweep_file, workload_flags
-from llmperf_sdk._errors import build
-from llmperf_sdk._protocols.constraint import judge
-from llmperf_sdk._results.objective import as_objective
+from llmperf_sdk._cli import _app_with, targets, workload_flags
+from llmperf_sdk._core.results.objective import as_objective
 from llmperf_sdk.testing._tokenizer import SimulatedTokenizer
 
 _TOKENIZER = SimulatedTokenizer()
 _registry.discover = (lambda found: lambda: found)(_registry.discover())  # it would take most of each run
 # A mutated name must not reach the hub.
-sweep_file.get_tokenizer = lp.get_tokenizer = lambda name, **options: _TOKENIZER
+targets.get_tokenizer = lp.get_tokenizer = lambda name, **options: _TOKENIZER
 
 
 def _case(read, seed, name="input"):
@@ -181,6 +183,32 @@ def traces():
     return [_case(read, seed) for seed in seeds]
 
 
+def agents():
+    def read(path):
+        options = {"prompt_scale": 0.5, "max_idle": 2, "span": (0, 99)} if path.stat().st_size % 2 else {}
+        _plan(lp.Trace(path, _TOKENIZER, max_prompt_tokens=600, clip_output_tokens=9, **options))
+
+    said = [{"role": "user", "parts": [{"type": "text", "content": "a"}, {"type": "tool_call", "name": "f"}]}]
+    told = samples.span(
+        "d", 13, 14, "root", input__messages=said, output__text="b", tool__definitions=[{"name": "f"}]
+    )
+    rounds = [samples.round_of("a", n, 50 + n, 20, 1, n, n + 1) for n in range(2)]
+    chats = [samples.chat(0, -1, 0, 40, 1, [1, 2]), samples.chat(1, 0, 1.5, 60, 1, [1, 2, 3])]
+    traces = [
+        [samples.AGENT],
+        rounds,
+        chats,
+        samples.MOONCAKE,
+        [*samples.SPANS, told],
+        samples.as_otlp(samples.SPANS),
+    ]
+    messages = [row | {"conversation_id": "a"} for row in samples.MESSAGES]
+    return [
+        *(_case(read, rows) for rows in traces),
+        _case(lambda path: _plan(lp.Dataset(path, _TOKENIZER)), messages),
+    ]
+
+
 _SWEEP = """prompt_tokens = [16, 32]
 output_tokens = 4
 concurrency = [1, 2]
@@ -228,9 +256,11 @@ multi_turn = true
 
 
 def toml():
+    command = typer.main.get_command(_app_with(["sweep"]))
+
     def sweep(path):
-        options = sweep_file.loads_from(sweep_file.read_sweep_file(path))
-        build("sweep", lp.sweep, options.pop("targets"), **options | {"dry_run": True})
+        with contextlib.redirect_stdout(io.StringIO()):
+            command(["sweep", str(path), "--dry-run"], standalone_mode=False)
 
     def mix(path):
         _plan(workload_flags._mix(path, {"tokenizer": _TOKENIZER}, 1))
@@ -256,7 +286,7 @@ def constraints():
             source = json.loads(text) if kind == "json_schema" else text
         except (ValueError, RecursionError):
             return
-        judge(lp.Constraint(**{kind: source}), '{"a": [1, 2', stopped_short=True)
+        lp.Constraint(**{kind: source}).check('{"a": [1, 2', stopped_short=True)
 
     def objective(path):
         parsed = as_objective(path.read_text(errors="replace"))
@@ -273,4 +303,6 @@ def constraints():
     ]
 
 
-TARGETS = {t.__name__: t for t in (results, peers, folders, datasets, traces, toml, entries, constraints)}
+TARGETS = {
+    t.__name__: t for t in (results, peers, folders, datasets, traces, agents, toml, entries, constraints)
+}

@@ -19,11 +19,12 @@ from pathlib import Path
 
 TESTS = Path(__file__).resolve().parents[1]
 CACHE = TESTS.parent / ".cache" / "fuzz"
-NAMES = "framing dialects prometheus results peers folders datasets traces toml entries constraints".split()
+NAMES = "framing dialects prometheus results peers folders datasets traces agents toml entries".split()
+NAMES += ["constraints", "eventstream"]
 _CPU_SECONDS = 3
 _MEMORY = 2 * 2**30
 _FORBIDDEN = ("socket.connect", "socket.getaddrinfo", "socket.sendto", "subprocess.Popen", "urllib.Request")
-_INSTRUMENTED = "sdk anthropic helm ollama openai peers tgi together triton".split()
+_INSTRUMENTED = "sdk anthropic bedrock gemini helm ollama openai peers tgi together triton".split()
 
 
 class Misbehaved(BaseException):
@@ -53,7 +54,7 @@ def _keep(name, data, error):
 def _fuzz(name, seconds):
     import atheris
 
-    sys.path += [str(TESTS), str(TESTS / "peers"), str(TESTS / "adapters")]
+    sys.path += [str(TESTS), str(TESTS / "peers"), str(TESTS / "adapters"), str(TESTS / "recorded")]
     packages = [f"llmperf_{package}" for package in _INSTRUMENTED]
     with atheris.instrument_imports(include=packages):
         for package in map(importlib.import_module, packages):

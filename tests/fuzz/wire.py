@@ -8,18 +8,19 @@ from itertools import pairwise
 from random import Random
 from types import SimpleNamespace
 
+import bedrock_stand_in as bedrock
 import httpx
 from scripted import DONE, chat, delta, sse, usage
 from tgi_stand_in import PREFILL, TEXT, TOKENS
 
 import llmperf_sdk as lp
-from llmperf_sdk._protocols.reply import Transcript
-from llmperf_sdk.http._exchange import Exchange
+from llmperf_sdk._core.reply_log import ReplyLog
+from llmperf_sdk.http._backend import decoder_for
 from llmperf_sdk.http._framing import Lines, ServerSentEvents, WholeBody
 from llmperf_sdk.http._prometheus import MetricsPage
 
 _URL = "http://127.0.0.1:9"  # never connected to
-_CLOCK = SimpleNamespace(now=lambda: 0.0, blind_since=lambda stamp: None)
+_CLOCK = SimpleNamespace(now=lambda: 0.0, stalled_since=lambda stamp: None)
 
 
 def _pieces(data):
@@ -49,6 +50,29 @@ def framing():
     return [(partial(_frames_alike, kind), seed) for kind in kinds for seed in seeds]
 
 
+def eventstream():
+    backend = lp.get_backend("bedrock", url=_URL, model="m")
+
+    def check(headers, data):
+        """The checksums are mended, or no mutation would get past them."""
+        payload, _, raw_headers = data.partition(b"\n")
+        _decodes(backend, 200, b"\n" + bedrock.message(headers, payload, raw_headers))
+
+    frames = bedrock.reply(bedrock.piece(text="a"), *bedrock.TOOL_CALL)
+    payloads = {
+        "contentBlockDelta": b'{"delta":{"toolUse":{"input":"{"},"text":"a"}}',
+        "messageStop": b'{"stopReason":"end_turn"}',
+    }
+    payloads["metadata"] = b'{"usage":{"inputTokens":1,"outputTokens":2},"metrics":{"latencyMs":3}}'
+    return [
+        (partial(_decodes, backend, 200), b"\n" + b"".join([*frames[:-2], ending]))
+        for ending in (b"".join(frames[-2:]), bedrock.exception("throttlingException", "a"))
+    ] + [
+        (partial(check, {":event-type": kind}), data + b"\n\x01i\x04abcd\x01s\x07\0\x01a")
+        for kind, data in payloads.items()
+    ]
+
+
 def _decodes(backend, status, data):
     """The first line holds the headers."""
     top, _, body = data.partition(b"\n")
@@ -56,18 +80,18 @@ def _decodes(backend, status, data):
     headers = {name: value.strip('"') for name, _, value in pairs}
 
     def outcome(pieces):
-        transcript = Transcript(_CLOCK)
+        log = ReplyLog(_CLOCK)
         request = lp.Request("p", output_tokens=4, token_detail=len(data) % 3 > 0)
-        exchange = Exchange(backend, lp.Reply(transcript, request))
-        exchange.head(status, headers)
+        decoder = decoder_for(backend, lp.Reply(log, request))
+        decoder.head(status, headers)
         for number, piece in enumerate(pieces):
-            exchange.feed(piece, 1.0 + number, 0.5 if number % 2 else None, exact=True)
-        exchange.end(99.0, "it broke off" if len(data) % 7 == 0 else None)
-        kind = transcript.failure and transcript.failure[0]
-        assert kind != "adapter", transcript.failure
-        return kind or (transcript.text, transcript.usage, transcript.finished, transcript.finish_reason)
+            decoder.feed(piece, 1.0 + number, 0.5 if number % 2 else None, exact=True)
+        decoder.end(99.0, "it broke off" if len(data) % 7 == 0 else None)
+        kind = log.failure and log.failure[0]
+        assert kind != "adapter", log.failure
+        return kind or (log.text, log.usage, log.finished, log.finish_reason)
 
-    whole, cut = outcome([body]), outcome(_pieces(body))
+    whole, cut = outcome(filter(None, [body])), outcome(_pieces(body))
     assert whole == cut or "content-encoding" in headers, (whole, cut)
 
 
@@ -127,6 +151,11 @@ def _replies():
     for api in ("chat", "generate"):
         yield "ollama", {"api": api}, [f"{json.dumps(one)}\n".encode() for one in (piece, end)], piece | end
 
+    parts = [{"text": "t", "thought": True}, {"text": "a"}, {"functionCall": {"name": "f", "args": {"a": 1}}}]
+    whole = {"candidates": [{"content": {"parts": parts}, "finishReason": "STOP"}], "responseId": "r"}
+    whole["usageMetadata"] = {"promptTokenCount": 5, "candidatesTokenCount": 2, "thoughtsTokenCount": 1}
+    yield "gemini", {}, [sse(whole)], whole
+
     event = {"text_output": "a", "finish_reason": "length", "num_input_tokens": 3, "num_output_tokens": 1}
     moments = "arrival_time_ns first_scheduled_time_ns first_token_time_ns last_token_time_ns".split()
     event |= {name: 10 + number for number, name in enumerate(moments)}
@@ -148,20 +177,29 @@ def dialects():
             (partial(_decodes, build(stream=False), 200), top + json.dumps(body).encode()),
             (partial(_decodes, streamed, 429), waits + json.dumps(error).encode()),
         ]
+    vectors = {"data": [{"index": 0, "embedding": [0.5]}], "usage": {"prompt_tokens": 1}}
+    converse = {"output": {"message": {"content": [{"text": "a"}]}}, "stopReason": "end_turn"}
+    for name, options, body in [
+        ("openai", {"api": "embeddings"}, vectors),
+        ("openai", {"api": "rerank"}, [{"index": 0, "score": 1, "meta_info": {"prompt_tokens": 2}}]),
+        ("tei", {}, [[0.5]]),
+        ("bedrock", {}, converse),
+    ]:
+        backend = lp.get_backend(name, url=_URL, model="m", stream=False, **options)
+        cases.append((partial(_decodes, backend, 200), top + json.dumps(body).encode()))
     return [*cases, (cases[0][0], b"content-encoding=gzip\n" + gzip.compress(b"".join(chat("a")), mtime=0))]
 
 
 def prometheus():
     names = {"vllm:num_requests_waiting": "waiting", "vllm:kv_cache_usage_perc": "kv_cache_usage"}
-    page = MetricsPage(httpx.URL(_URL), {}, None, names)
+    page = MetricsPage(httpx.URL(_URL), {}, None, None, names, ())
 
     def check(data):
-        page._fetch = lambda: data.decode(errors="replace")
         with suppress(lp.LLMPerfError):
-            json.dumps(page.read(), allow_nan=False)
+            json.dumps(page.read(lambda url, headers: httpx.Response(200, content=data)), allow_nan=False)
 
     series = [f'{name}{{engine="{n}",model="a \\"}} b"}} 0.5 1700000000' for name in names for n in (0, 1)]
     return [(check, "\n".join(["# TYPE a gauge", *series, "vllm:num_requests_waiting 3\n"]).encode())]
 
 
-TARGETS = {target.__name__: target for target in (framing, dialects, prometheus)}
+TARGETS = {target.__name__: target for target in (framing, eventstream, dialects, prometheus)}

@@ -147,6 +147,40 @@ def test_statistics_alone(tmp_path):
     assert {"batched", "cache_unknown"} <= codes(result)
 
 
+@pytest.mark.parametrize(
+    ("text", "tokens", "reason", "limit", "count"),
+    [
+        ("It is in Paris.", 1, "stop", 40, None),
+        ("它在法国的巴黎", 1, "stop", 40, None),
+        (" Paris", 1, "length", 40, None),
+        ("", 0, "length", 40, None),
+        (" Paris", 1, "stop", 40, 1),
+        (" Paris", 1, "length", 1, 1),
+        ("", 0, "stop", 40, 0),
+    ],
+)
+def test_a_whole_reply_listed_as_one_token_has_no_count(tmp_path, text, tokens, reason, limit, count):
+    reply = {"text": text, "tokens": [{"text": text}] * tokens, "finish_reason": {"reason": reason}}
+    states = [state(0, request={"max_tokens": limit}, completions=[reply])]
+    assert lp.load_result(folder(tmp_path, states)).records[0].output_tokens == count
+
+
+def test_placeholders_in_statistics_are_no_counts(tmp_path):
+    listed = [
+        stats(0, inference_runtime=2.0, num_prompt_tokens=0, num_output_tokens=0),
+        stats(1, inference_runtime=2.0, num_prompt_tokens=9, num_output_tokens=1, finish_reason_length=1),
+        stats(2, inference_runtime=2.0, num_prompt_tokens=9, num_output_tokens=1, finish_reason_stop=1),
+    ]
+    records = lp.load_result(folder(tmp_path, None, listed)).records
+    assert [(r.prompt_tokens, r.output_tokens) for r in records] == [(None, None), (9, None), (9, 1)]
+
+
+@pytest.mark.parametrize(("seconds", "limit"), [(2, 40.0), ("2.0", "40")])
+def test_numbers_as_other_programs_save_them(tmp_path, seconds, limit):
+    [record] = lp.load_result(folder(tmp_path, [state(0, seconds, request={"max_tokens": limit})])).records
+    assert (record.latency, record.requested_output_tokens) == (2, 40)
+
+
 def test_a_suite_lists_its_runs(tmp_path):
     for name, seconds in (("b:x=1", 2.0), ("a:x=1", 1.0)):
         folder(tmp_path / "runs/v1" / name[0], [state(0, seconds)], name=name)

@@ -61,8 +61,8 @@ def test_only_the_named_runs_are_made_once_and_named_back(tmp_path):
     ]
     sweep = helm.run([*names, helm.RunName(names[0])], models, out=tmp_path)
     assert helm.run(names, models, out=tmp_path) == sweep
-    assert first.heard == {(1, 2, 0, ()): 10, (30, 4, 0, ()): 20, (30, 4, 0, (";",)): 10}
-    assert second.heard == {(30, 2, 0, ("###",)): 10, (30, 4, 0, ()): 10}
+    assert first.heard == {(1, 2, 0, ()): 11, (30, 4, 0, ()): 22, (30, 4, 0, (";",)): 11}
+    assert second.heard == {(30, 2, 0, ("###",)): 11, (30, 4, 0, ()): 11}
     assert sorted(map(str, helm.run_names(lp.load_sweep(tmp_path)))) == sorted(names)
     with pytest.raises(lp.ConfigError, match="has changed"):
         helm.run(names[1:], models, out=tmp_path)
@@ -81,7 +81,7 @@ def test_a_file_runs_against_every_model_and_repeats_get_labels(tmp_path):
 def test_a_bare_backend_gets_helms_tokenizer(from_hub):
     judge, backend = from_hub("openai-community/gpt2")[1], Listening()
     sweep = helm.run(f"{S}num_input_tokens=50,model=openai_ada", {"openai/ada": backend}, requests=2)
-    assert [len(judge.encode(request.prompt)) for request in backend.requests] == [50, 50]
+    assert [len(judge.encode(request.prompt)) for request in backend.requests] == [50, 50, 50]
     assert list(map(str, helm.run_names(sweep["openai/ada"]))) == [
         name("openai_ada", 50, 100, tokenizer="huggingface_gpt2")
     ]

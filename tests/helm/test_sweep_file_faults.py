@@ -1,7 +1,7 @@
 from command_line import llmperf
 
 
-def test_values_that_would_crash_or_mislead_are_listed(simulated, tmp_path):
+def test_values_that_would_crash_or_mislead_are_named(simulated, tmp_path):
     plan = f"""
         prompt_tokens = 32
         output_tokens = 2
@@ -14,8 +14,9 @@ def test_values_that_would_crash_or_mislead_are_listed(simulated, tmp_path):
         stop = 3
         [models.b]
     """
-    (tmp_path / "plan.toml").write_text(plan)
-    done = llmperf("sweep", tmp_path / "plan.toml", "--dry-run")
-    assert done.returncode == 2
-    for fault in ("out must be", "under several names", "local/a: stop must be"):
-        assert fault in done.stderr
+    faults = {"out = 3": "out must be", 'model = "one"': "under several names", "stop = 3": "a: stop must be"}
+    for line, fault in faults.items():
+        (tmp_path / "plan.toml").write_text(plan)
+        done = llmperf("sweep", tmp_path / "plan.toml", "--dry-run")
+        assert (done.returncode, fault in done.stderr) == (2, True)
+        plan = plan.replace(line, "")

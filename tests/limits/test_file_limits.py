@@ -1,7 +1,9 @@
 """Past each limit of docs/limits.md comes a refusal that names it, within 512 MiB."""
 
 import gzip
+import io
 import json
+import zipfile
 
 import pytest
 from capped import needs_caps, outcomes
@@ -30,6 +32,18 @@ TGI = '{"generated_text":"a","b":'
 DEEP, JUST_TOO_DEEP = "[" * 200_000, "[" * 100 + "]" * 100
 NESTED, LONG = "nested too deeply", "67,108,864 characters at most"
 PADDING = "one line\n" * 10_000
+UNPACKED = "256 MiB or 100 times its size"
+
+
+def packed_workbook():
+    with (
+        zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+        archive.open("xl/workbook.xml", "w") as member,
+    ):
+        for _ in range(257):
+            member.write(b" " * MIB)
+    return file.getvalue()
+
 
 # The reader, the file's start, the size to which a hole extends it, and what the refusal says.
 CASES = {
@@ -67,7 +81,10 @@ CASES = {
         "'7' comes twice",
     ),
     "quotes that never close": ("entries", '"' + '\\"' * 300_000, 0, "not a run name"),
-    "a packed dataset": ("dataset", gzip.compress(PADDING.encode()), 0, "compressed"),
+    "a packed dataset": ("dataset", lambda: gzip.compress(b"a\n" * MIB) * 2000, 0, UNPACKED),
+    "a packed trace": ("trace", lambda: gzip.compress(b"\n" * MIB) * 2000, 0, UNPACKED),
+    "an endless packed line": ("dataset", lambda: gzip.compress(b"a" * MIB) * 65, 0, LONG),
+    "a packed workbook": ("dataset", packed_workbook, 0, "256 MiB once unpacked"),
     "a packed result": ("result", gzip.compress(HEADER.encode()), 0, "not a result"),
 }
 for reader in ("mix", "sweep", "models"):

@@ -10,7 +10,6 @@ from scripted import Listed, Server, chat, stream, whole
 
 import llmperf_helm as helm
 import llmperf_sdk as lp
-from llmperf_sdk import readers
 
 RECORD = {"index": 0, "status": "ok", "sent_at": 0, "ended_at": 1, "latency": 1, "stage": 2}
 HUGE = 10**400
@@ -151,19 +150,6 @@ def test_an_odd_mix_is_refused(tmp_path, text, message):
     assert message in llmperf("prompts", "--tokenizer", "simulated", "--mix", "mix.toml", cwd=tmp_path).stderr
 
 
-@pytest.mark.parametrize("shift", range(6))
-def test_brackets_in_strings_are_not_nesting(tmp_path, shift):
-    """The text is scanned in blocks, so each character of the escapes gets to be a block's last."""
-    inner = json.dumps(" " * shift + '\\"[{' * 200_000 + "\\")
-    for depth, fits in ((100, True), (101, False)):
-        (tmp_path / "a").write_text(text := f"[{inner}," + "[" * (depth - 1) + "]" * depth)
-        if fits:
-            assert readers.read_text(tmp_path / "a") == text
-        else:
-            with pytest.raises(lp.ConfigError, match="100 levels"):
-                readers.read_text(tmp_path / "a")
-
-
 def test_an_impossible_date_in_retry_after_is_ignored():
     with Server(whole(b"", 429, retry_after="Wed, 2147483648 Oct 2015 07:28:0 GM")) as server:
         backend = lp.get_backend("openai", url=server.url, model="m")
@@ -184,7 +170,7 @@ def test_a_damaged_sweep_is_refused(tmp_path, cell):
     (tmp_path / "sweep.json").write_text(
         f'{{"format": "llmperf_sdk.sweep", "version": 1, "plan": {{}}, "cells": [{cell}]}}'
     )
-    with pytest.raises(lp.LLMPerfError, match="is damaged"):
+    with pytest.raises(lp.LLMPerfError, match=r"sweep.json.*(is damaged|digits)"):
         lp.load_sweep(tmp_path)
 
 

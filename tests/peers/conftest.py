@@ -6,5 +6,5 @@ import llmperf_sdk as lp
 
 @pytest.fixture
 def opened(tmp_path):
-    """Writes JSON values, one to a line, and opens the file."""
+    """Return a function that writes JSON values, one to a line, and opens the file."""
     return lambda *values, run=None: lp.load_result(write(tmp_path, *values), run=run)

@@ -63,7 +63,7 @@ def stats(mean, unit="ms", **more):
 
 
 def genai_summary():
-    """Ten requests in five seconds, two of them with no text."""
+    """Return a summary of ten requests in five seconds, two of them with no text."""
     return {
         "request_throughput": stats(2.0, "requests/sec"),
         "request_latency": stats(400.0, p50=390.0),
@@ -216,6 +216,69 @@ def ray_summary():
     }
 
 
+def sglang_summary(**more):
+    return {
+        "backend": "sglang",
+        "dataset_name": "random",
+        "request_rate": float("inf"),
+        "max_concurrency": 2,
+        "server_info": {"model_path": "m", "api_key": "hunter2"},
+        "duration": 2.0,
+        "completed": 2,
+        "total_input_tokens": 20,
+        "total_output_tokens": 10,
+        "total_output_tokens_retokenized": 10,
+        "median_e2e_latency_ms": 480.0,
+        "median_ttft_ms": 150.0,
+        "median_tpot_ms": 65.0,
+        "median_itl_ms": 40.0,
+        "accept_length": None,
+    } | more
+
+
+def sglang_detailed(**more):
+    lists = {
+        "input_lens": [10, 10, 10],
+        "output_lens": [3, 0, 7],
+        "ttfts": [0.1, 0.0, 0.2],
+        "itls": [[0.02, 0.04], [], [0.1, 0.1, 0.1, 0.15, 0.15]],
+        "generated_texts": ["a b c", "", "a b c d e f g"],
+        "errors": ["", 'Too Many Requests: {\n"error": "slow down"\n}', ""],
+    }
+    return sglang_summary(**lists | more)
+
+
+def inference_perf_summary(**successes):
+    def spread(mean):
+        return {"mean": mean, "min": mean / 2, "median": mean, "p99.9": mean * 2, "max": mean * 2}
+
+    latency = {
+        "request_latency": spread(0.5),
+        "time_to_first_token": spread(0.1),
+        "time_per_output_token": spread(0.02),
+        "inter_token_latency": spread(0.021),
+    }
+    good = {"count": 8, "latency": latency, "throughput": {"requests_per_sec": 2.0}}
+    return {
+        "load_summary": {"count": 10, "requested_rate": 2.5},
+        "successes": good | {"prompt_len": spread(50), "output_len": spread(20)} | successes,
+        "failures": {"count": 2, "request_latency": None},
+    }
+
+
+def inference_perf_request(info=None, **more):
+    """Return a request that was sent at 500 s, by default in the layout of version 0.7."""
+    reply = {"output_tokens": 3, "chunk_times": [500.1, 500.12, 500.16]}
+    return {
+        "start_time": 500.0,
+        "end_time": 500.2,
+        "request": json.dumps(BODY),
+        "response": "",
+        "info": info or {"request_metrics": {"text": {"input_tokens": 11}}, "response_metrics": reply},
+        "error": None,
+    } | more
+
+
 EVERY_FORM = {
     "genai-perf export": genai_export(genai_request(STREAM), genai_request({5: delta("a")}, at=300)),
     "genai-perf ids": genai_export(
@@ -230,6 +293,10 @@ EVERY_FORM = {
     ),
     "vllm-bench summary": vllm_summary(),
     "vllm-bench detailed": vllm_detailed(),
+    "sglang summary": sglang_summary(),
+    "sglang detailed": sglang_detailed(),
+    "inference-perf summary": inference_perf_summary(),
+    "inference-perf requests": [inference_perf_request()],
     "ray-llmperf responses": ray_responses(),
     "ray-llmperf summary": ray_summary(),
 }

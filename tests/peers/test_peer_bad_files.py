@@ -57,6 +57,14 @@ def test_deep_nesting(tmp_path, form):
         (files.vllm_detailed(start_times=[1.0, 1.7e9, 1.7e9]), "over 30 days"),
         (files.vllm_summary(duration=1e-300), "lasts only"),
         (files.vllm_summary(completed=9), "more successes than requests"),
+        (files.vllm_summary(median_e2el=480.0), "median_e2el names no unit"),
+        (files.vllm_summary(median_e2el=900.0, duration=1000, num_prompts=99, completed=99), "no unit"),
+        (files.vllm_summary(median_itl=12.0, duration=3600), "median_itl names no unit"),
+        (files.sglang_summary(backend="sglang-embedding"), "not of text generation"),
+        (files.sglang_summary(median_ttft_ms=-1), "median_ttft_ms"),
+        ({"load_summary": {}, "successes": {"count": 1}, "failures": {}}, "Prometheus"),
+        ([files.inference_perf_request(end_time=1.0)], "request 1: its end_time is before"),
+        ([files.inference_perf_request() | {"info": None}], "per_request_fields"),
         (files.aiperf_summary() | {"request_latency": files.stats(1, "min")}, "'min' is not a known unit"),
         (files.aiperf_record(request_start_ns="soon"), "record 1: .*request_start_ns"),
         (files.aiperf_record(benchmark_phase="warmup"), "no measured requests"),
@@ -80,8 +88,15 @@ def test_half_a_character_is_replaced(opened):
 
 def test_not_json(tmp_path):
     (tmp_path / "bad").write_text(json.dumps(files.vllm_summary(), indent=1).replace("2.0", "2,0"))
-    with pytest.raises(lp.LLMPerfError, match="not valid JSON at line 7"):
+    with pytest.raises(lp.LLMPerfError, match="line 7: this is not valid JSON"):
         lp.load_result(tmp_path / "bad")
+
+
+@pytest.mark.parametrize("layout", ["```json\n{}\n```\n", "// Tuesday's run\n{}", "# Tuesday's run\n{}"])
+def test_a_line_before_the_result_is_named(tmp_path, layout):
+    (tmp_path / "pasted").write_text(layout.format(json.dumps(files.sglang_summary())))
+    with pytest.raises(lp.LLMPerfError, match=r"of sglang, .* line 1: this is not valid JSON"):
+        lp.load_result(tmp_path / "pasted")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs sparse files")
@@ -116,3 +131,8 @@ def test_foreign(tmp_path, content):
 def test_listing_the_readers_imports_none():
     code = "import sys, llmperf_peers as p; p.llmperf_readers(); print(*sys.modules)"
     assert "llmperf_peers." not in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+@pytest.mark.parametrize("form", [form for form in EVERY_FORM if not isinstance(EVERY_FORM[form], list)])
+def test_joined_into_an_array(opened, form):
+    assert opened([EVERY_FORM[form]]) == opened(EVERY_FORM[form])

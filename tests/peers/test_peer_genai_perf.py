@@ -20,7 +20,7 @@ import llmperf_sdk as lp
 
 @pytest.fixture
 def record_of(opened):
-    """A good request goes along, since a run in which no reply is understood is refused."""
+    """Return a function that opens one reply. It adds a good one, or the whole run would be refused."""
     return lambda reads: opened(genai_export(genai_request(reads), genai_request(STREAM, at=1000))).records[0]
 
 
@@ -77,9 +77,9 @@ def test_usage_counts_but_invisible_tokens_do_not_shorten_tpot(record_of, ending
     assert (record.tpot, record.latency) == approx((0.03, 0.16))
 
 
-def test_chunks_of_several_tokens(record_of):
+def test_chunks_of_several_tokens_have_no_tpot_without_a_tokenizer(record_of):
     record = record_of({100: delta("aa bb "), 140: delta("cc dd ee ff ", "length") + usage(1, 6)})
-    assert record.tpot == approx(0.01)
+    assert (record.output_tokens, record.tpot) == (6, None)
 
 
 def test_reasoning_and_tool_calls_are_output(record_of):
@@ -102,10 +102,9 @@ def test_reasoning_and_tool_calls_are_output(record_of):
         ({1: delta("a", "abort"), 2: DONE}, "server", "abort"),
         ({1: '{"object": "error", "message": "too long", "code": 400}'}, "server", "too long"),
         ({1: '{"detail": "Not Found"}'}, "server", "Not Found"),
-        ({1: delta("a"), 2: delta("b")}, "truncated", "no finish reason"),
-        ({1: delta("a"), 2: delta("b")[:30]}, "truncated", "inside its JSON"),
+        ({1: delta("a"), 2: delta("b")}, "truncated", "was cut"),
+        ({1: delta("a"), 2: delta("b")[:30]}, "truncated", "middle of an event"),
         ({1: delta("a"), 2: "data: {oops\n\n", 3: DONE}, "protocol", "oops"),
-        ({1: delta("a") + "junk", 2: delta("b"), 3: DONE}, "protocol", "junk"),
         ({1: delta("a"), 2: "event: error\n" + sse({"message": "lost"}), 3: DONE}, "server", "lost"),
         ({1: delta(7), 2: DONE}, "protocol", "malformed"),
         ({1: "<html>Bad Gateway</html>"}, "protocol", "Bad Gateway"),
@@ -116,6 +115,10 @@ def test_a_broken_reply_is_a_failure(record_of, reads, kind, words):
     record = record_of(reads)
     assert (record.status, record.error_kind, record.latency) == ("failed", kind, None)
     assert words in record.error
+
+
+def test_a_stray_line_swallows_no_event(record_of):
+    assert record_of({1: delta("a") + "junk", 2: delta("b"), 3: DONE}).text == "ab"
 
 
 def test_a_whole_reply_has_no_first_token(opened):

@@ -145,7 +145,9 @@ def test_vllm_bench_matches_its_summary(shared):
     assert summary.latency.mean is summary.ttft.p90 is None
 
 
-@pytest.mark.parametrize("tool", ["genai-perf", "aiperf", "guidellm", "llmperf", "vllm-bench"])
+@pytest.mark.parametrize(
+    "tool", ["genai-perf", "aiperf", "guidellm", "llmperf", "vllm-bench", "more-results"]
+)
 def test_samples_survive_saving(shared, tmp_path, tool):
     paths = list((shared / "data" / tool).rglob("*.json*"))
     assert paths
@@ -155,3 +157,35 @@ def test_samples_survive_saving(shared, tmp_path, tool):
         again = lp.load_result(tmp_path / "ours.jsonl")
         assert again == result
         assert (again.summary, again.findings) == (result.summary, result.findings)
+
+
+def test_early_aiperf_matches_its_summary(shared):
+    path = shared / "data/more-results/aiperf-0.3-summary.json"
+    result, theirs = lp.load_result(path), json.loads(path.read_text())
+    assert_matches(result.summary, theirs, NVIDIA | {"chunk_gap": "inter_chunk_latency"})
+    assert result.summary.output_tokens_per_second == approx(theirs["output_token_throughput"]["avg"])
+    assert (result.settings.load, result.settings.backend["model"]) == (
+        {"concurrency": 24},
+        "Qwen/Qwen3-0.6B",
+    )
+    assert result.settings.workload == {"prompt_tokens": 900, "output_tokens": 160}
+
+
+def test_inferencex_matches_its_summary(shared):
+    path = shared / "data/more-results/inferencex-variant.json"
+    summary, theirs = lp.load_result(path).summary, json.loads(path.read_text())
+    found = summary.ttft.p50, summary.tpot.p99, summary.latency.p50, summary.output_tokens_per_second
+    assert found == approx(
+        [theirs[k] for k in ("median_ttft", "p99_tpot", "median_e2el", "output_throughput")]
+    )
+
+
+def test_inference_perf_matches_its_summary_but_for_its_time_per_line(shared):
+    path = shared / "data/more-results/inference-perf-stage.json"
+    summary, theirs = lp.load_result(path).summary, json.loads(path.read_text())["successes"]
+    assert summary.ttft.p50 == theirs["latency"]["time_to_first_token"]["median"]
+    assert summary.latency.p99 == theirs["latency"]["request_latency"]["p99"]
+    assert summary.output_tokens_per_second == approx(theirs["throughput"]["output_tokens_per_sec"])
+    assert summary.prompt_tokens_per_second == approx(theirs["throughput"]["input_tokens_per_sec"])
+    # It says 3.5 ms a token, where 63 tokens took 449 ms.
+    assert summary.tpot.mean is summary.chunk_gap.mean is None

@@ -185,3 +185,55 @@ def test_ray_summary(opened):
     assert (summary.ttft.p50, summary.output_tokens.min, summary.output_tokens_per_second) == (0.6, 11, 5.5)
     assert summary.tpot.mean is None
     assert any("includes the time to the first token" in finding.message for finding in result.findings)
+
+
+def test_early_aiperf_summaries(opened):
+    metrics = {
+        "request_count": files.stats(8, "requests"),
+        "benchmark_duration": files.stats(4, "sec"),
+        "request_latency": files.stats(400.0),
+    }
+    config = {"input_config": {"endpoint": {"model_names": ["m"]}, "loadgen": {"request_rate": 2.0}}}
+    flat = opened(metrics | {"time_to_first_token": files.stats(50.0)} | config)
+    assert (flat.summary.ttft.mean, flat.summary.requests_per_second) == (0.05, 2)
+    assert (flat.settings.load, flat.settings.backend) == ({"rate": 2}, {"model": "m"})
+    assert opened({"records": metrics | {"ttft": files.stats(50.0)}} | config) == flat
+
+
+def test_guidellm_rates_leave_out_requests_that_end_after_the_window(opened):
+    benchmark = guidellm_benchmark([])
+    benchmark["metrics"]["request_totals"]["successful"] = 4
+    for name, value in ("requests_per_second", 0.3), ("output_token_count", 100):
+        benchmark["metrics"][name] = {"successful": {"mean": value, "min": value, "max": value}}
+    summary = opened(guidellm_report(benchmark)).summary
+    assert (summary.requests_per_second, summary.output_tokens_per_second) == approx((0.3, 30))
+
+
+def test_vllm_keys_without_a_unit_are_seconds(opened):
+    run = {key: value for key, value in files.vllm_summary().items() if not key.endswith("_ms")}
+    summary = opened(run | {"median_ttft": 0.15, "p99_e2el": 0.9, "p50_tpot_s": 0.05}).summary
+    assert (summary.ttft.p50, summary.latency.p99, summary.tpot.p50) == (0.15, 0.9, 0.05)
+
+
+def test_vllm_sweep(opened):
+    runs = [files.vllm_summary(run_number=n, duration=seconds) for n, seconds in enumerate([2.0, 4.0])]
+    assert [opened(runs, run=n).summary.output_tokens_per_second for n in (1, 2)] == [5, 2.5]
+
+
+def test_vllm_ramp_is_no_fixed_load(opened):
+    ramp = files.vllm_summary(ramp_up_strategy="linear", ramp_up_start_rps=1, ramp_up_end_rps=9)
+    expected = {"strategy": "linear ramp", "first_rate": 1, "last_rate": 9, "max_concurrency": 2}
+    assert opened(ramp).settings.load == expected
+
+
+@pytest.mark.parametrize(("completed", "status"), [(3, "ok"), (2, "failed")])
+def test_vllm_reply_without_output_or_error(opened, completed, status):
+    result = opened(files.vllm_detailed(errors=["", "", ""], completed=completed))
+    assert (result.records[1].status, result.records[1].ttft) == (status, None)
+    assert (result.summary.ttft.mean, result.summary.output_tokens_per_second) == approx((0.15, 5))
+
+
+@pytest.mark.parametrize(("tokens", "is_doubted"), [(3, False), (2, True), (7, True)])
+def test_vllm_chat_is_trusted_with_one_event_for_each_token(opened, tokens, is_doubted):
+    result = opened(files.vllm_detailed(backend="openai-chat", output_lens=[tokens, 0, tokens]))
+    assert ("other_definition" in codes(result)) == is_doubted

@@ -73,7 +73,7 @@ def test_an_unknown_template_counts_the_text_and_says_so(from_hub):
 
 
 @pytest.mark.parametrize("name", HUB)
-def test_no_two_prompts_share_their_opening(from_hub, name):
+def test_no_two_prompts_start_alike(from_hub, name):
     tokenizer, judge = from_hub(name)
     workload = lp.Synthetic(tokenizer, prompt_tokens=12, output_tokens=1)
     runs = [
@@ -113,7 +113,7 @@ def test_a_server_count_allows_for_a_template_that_the_tokenizer_lacks(simulated
     result = lp.run(backend, workload, lp.Concurrency(2), requests=6)
     assert {record.server_prompt_tokens for record in result.records} == {128}
     assert {len(NoTemplate().encode(record.prompt)) for record in result.records} == {119}
-    assert len(result.settings.setup_requests) == 2
+    assert sum("generation" in request for request in result.settings.setup_requests) == 2
 
 
 class Characters:

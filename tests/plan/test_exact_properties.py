@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -10,7 +11,6 @@ from hypothesis import given, settings
 from trained_tokenizers import KINDS, trained
 
 import llmperf_sdk as lp
-from llmperf_sdk._plan.writer import PromptWriter
 from llmperf_sdk.testing import SimulatedTokenizer, check_exact_prompts, prompt_cases
 from llmperf_sdk.testing._cases import PASSAGES, PromptCase
 
@@ -110,15 +110,21 @@ def test_every_prompt_joins_an_unseen_template_as_the_probes_did(of_kind, kind):
     assert set(map(on_server, requests(tokenizer, 300, context, prompt_tokens=60, count="server"))) == {60}
 
 
-def test_shared_blocks_stay_whole_in_an_unseen_template(of_kind):
+def test_shared_blocks_stay_whole_in_an_unseen_template(of_kind, tmp_path):
     tokenizer, judge = of_kind("sentencepiece")
-    context = lp.Context(form="chat", count_on_server=lambda r: len(judge.encode(f"user:\n{r.prompt}\n")))
-    writer = PromptWriter(tokenizer, "server", context, 0)
-    for number in range(50):
-        lead = writer.texts.block(30, number)
-        prompt = writer.fields(60, number, lead=lead)["prompt"]
-        assert "".join(lead).strip() in prompt
-        assert context.count_on_server(lp.Request(prompt)) == 60
+
+    def on_server(request):
+        return judge.encode(f"user:\n{request.prompt}")
+
+    rows = (
+        {"timestamp": n, "input_length": 60, "output_length": 1, "hash_ids": [n // 2, 100 + n]}
+        for n in range(50)
+    )
+    (path := tmp_path / "trace.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    context = lp.Context(form="chat", count_on_server=lambda request: len(on_server(request)))
+    seen = list(map(on_server, lp.Trace(path, tokenizer, count="server", block_tokens=30).requests(context)))
+    assert list(map(len, seen)) == [60] * 50
+    assert all(first[:30] == second[:30] for first, second in zip(seen[::2], seen[1::2], strict=True))
 
 
 def test_words_that_are_unknown_side_by_side_are_left_out(tmp_path):

@@ -47,7 +47,9 @@ def test_an_unknown_vocabulary_needs_its_pattern(gpt2_file, tmp_path):
     with pytest.raises(lp.ConfigError, match="set pattern"):
         lp.get_tokenizer(f"tiktoken:{small}")
     assert len(lp.get_tokenizer(f"tiktoken:{small}", pattern="cl100k_base").encode(" the of")) == 2
-    assert len(lp.get_tokenizer(f"tiktoken:{small}", pattern=".").encode(" the of")) == 7
+    assert len(lp.get_tokenizer(f"tiktoken:{small}", pattern="(?s).").encode(" the of")) == 7
+    with pytest.raises(lp.ConfigError, match="must match all"):  # it would drop line ends
+        lp.get_tokenizer(f"tiktoken:{small}", pattern=".")
 
 
 def test_a_broken_vocabulary_names_its_line(tmp_path):

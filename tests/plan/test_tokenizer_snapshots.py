@@ -1,4 +1,4 @@
-"""A hub tokenizer that is loaded a second time comes from a copy, which must not be told from the first."""
+"""A tokenizer that is loaded a second time comes from a copy, which must not be told from the first."""
 
 import os
 import subprocess
@@ -29,7 +29,7 @@ def publish(from_hub, tmp_path, monkeypatch):
     # transformers 4 keeps copies of both.
     monkeypatch.setattr("transformers.utils.hub._is_offline_mode", True, raising=False)
     monkeypatch.setattr("transformers.utils.hub.TRANSFORMERS_CACHE", str(tmp_path / "hub"), raising=False)
-    monkeypatch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", str(tmp_path / "assets"))
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "assets"))
     monkeypatch.setattr("huggingface_hub.list_repo_files", lambda *args, **options: ["chat_template.jinja"])
     repository = tmp_path / "hub" / "models--some--model"
 
@@ -83,6 +83,18 @@ def test_a_new_commit_or_a_damaged_copy_is_loaded_anew(publish, tmp_path):
     for path in copies:
         path.write_bytes(path.read_bytes()[:999])
     assert lp.get_tokenizer("some/model").encode_chat([USER]) == tokenizer.encode("new")
+
+
+def test_the_copy_of_a_folder_follows_its_content(publish, from_hub, tmp_path):
+    from_hub(SMOL)[1].save_pretrained(folder := tmp_path / "folder", save_raw_chat_template=True)
+    template = folder / "chat_template.jinja"
+    times = template.stat().st_atime_ns, template.stat().st_mtime_ns
+    for text in ("old", "old", "new", "new"):
+        template.write_text(text)
+        os.utime(template, ns=times)
+        tokenizer = lp.get_tokenizer(str(folder))
+        assert tokenizer.decode(tokenizer.encode_chat([USER])) == text
+    assert len([path for path in (tmp_path / "assets").rglob("*") if path.is_file()]) == 2
 
 
 def test_a_file_that_was_not_fetched_is_not_missed_for_good(publish):

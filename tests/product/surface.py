@@ -23,7 +23,7 @@ MODULES = [
     *PLUGINS,
 ]
 
-NO_CONSTRUCTOR = "Distribution Lengths Progress Reply Result Summary".split()
+NO_CONSTRUCTOR = "Distribution HTTPMessage Lengths Progress Reply Result Summary".split()
 
 
 def public_objects():
@@ -45,7 +45,10 @@ def parameters(name, function):
 
 
 def members(name, kind):
+    if name == "llmperf_sdk.types.Records":  # only the sequence is public
+        return
     declared = {*vars(kind), *inspect.get_annotations(kind)}
+    declared |= {key for base in kind.__bases__ if attrs.has(base) for key in vars(base)}
     declared |= {field.name for field in attrs.fields(kind)} if attrs.has(kind) else set()
     for key in sorted(key for key in declared if not key.startswith("_")):
         yield f"{name}.{key}"

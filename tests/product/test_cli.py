@@ -107,6 +107,7 @@ def test_some_failures_exit_3():
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         url = server.stdout.readline().split()[-1]
         flags = ["run", "--url", url, "--tokenizer", "simulated", "--rate", "20", "--duration", "2"]
+        flags += ["--warmup", "0"]
         with subprocess.Popen(
             [sys.executable, "-m", "llmperf_sdk", *flags], stdout=subprocess.DEVNULL
         ) as ran:

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -108,6 +109,7 @@ def test_the_callers_connection_is_used_and_stays_open(cluster):
 def test_ctrl_c_keeps_the_records_and_leaves_no_actor(cluster, connected):
     async def generate(request, reply):
         await anyio.sleep(0 if int(request.prompt) < 6 else 100)
+        reply.text("a")
         reply.finish("stop")
 
     def measure():
@@ -198,6 +200,38 @@ def test_credentials_reach_no_file_log_or_object_store(cluster, tmp_path):
     assert places_holding(cluster, KEY) == places_holding(cluster, "word word") == []
     assert KEY not in cluster.output + (tmp_path / "relayed").read_text()
     assert {record.text for record in lp.load_result(tmp_path / "connected").records} == {"word " * 100_000}
+
+
+def test_uv_run_uploads_no_file_of_the_callers(cluster, tmp_path):
+    if not (uv := shutil.which("uv", path=os.path.dirname(sys.executable))):
+        pytest.skip("needs uv")
+    (tmp_path / ".env").write_text(f"KEY={KEY}")
+    measure = (
+        "import llmperf_sdk as lp; from fakes import Numbered, Steady;"
+        f"lp.run(Steady(), Numbered(2), lp.Concurrency(2), workers=2, executor='ray:{ADDRESS}').save('out')"
+    )
+    # Ray by itself must upload the folder, or the search below would prove nothing.
+    upload = f"import ray; ray.init('{ADDRESS}')"
+
+    def under_uv(code):
+        (tmp_path / "script.py").write_text(code)
+        command = [uv, "run", "--offline", "--no-project", "script.py"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+    def uploads():
+        import ray
+        from ray.experimental.internal_kv import _internal_kv_list
+
+        ray.init(ADDRESS)
+        return _internal_kv_list("gcs://")
+
+    cluster.call(partial(under_uv, measure), VIRTUAL_ENV=sys.prefix)
+    assert lp.load_result(tmp_path / "out").summary.succeeded == 2
+    assert cluster.call(uploads) == []
+    cluster.head.damaged = True
+    cluster.call(partial(under_uv, upload), VIRTUAL_ENV=sys.prefix)
+    assert cluster.call(uploads)
 
 
 def refusal(executor, workers=1):

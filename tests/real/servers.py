@@ -24,11 +24,13 @@ class Unavailable(Exception):
 
 
 @contextmanager
-def llama_cpp(*, slots: int = 4, threads: int = 1, context_tokens: int = 1024) -> Iterator[str]:
+def llama_cpp(
+    *, slots: int = 4, threads: int = 1, context_tokens: int = 1024, more: str = ""
+) -> Iterator[str]:
     """llama-server, with ``context_tokens`` for each slot. Gives the base URL, ending in /v1."""
     program, model, port = _find("llama.cpp", "llama-server"), gguf_file(), _free_port()
     sizes = f"-t {threads} -c {slots * context_tokens} -np {slots}"
-    options = f"-a {MODEL_NAME} --host 127.0.0.1 --port {port} {sizes} --metrics --offline --no-ui"
+    options = f"-a {MODEL_NAME} --host 127.0.0.1 --port {port} {sizes} --metrics --offline --no-ui {more}"
     with _running([program, "-m", str(model), *options.split()], f"http://127.0.0.1:{port}/health"):
         yield f"http://127.0.0.1:{port}/v1"
 
@@ -54,23 +56,33 @@ def ollama() -> Iterator[str]:
             yield f"http://{address}"
 
 
+@contextmanager
+def vllm_front_end(folder: Path) -> Iterator[str]:
+    """vLLM without its engine, for the model in ``folder``. A route's /render gives its token ids."""
+    program, port = _find("vllm", "vllm-rs"), _free_port()
+    options = f"--served-model-name {MODEL_NAME} --host 127.0.0.1 --port {port} --tool-call-parser hermes"
+    url = f"http://127.0.0.1:{port}/v1"
+    with _running(
+        [program, "render", str(folder), *options.split()], f"{url}/models", {"HF_HUB_OFFLINE": "1"}
+    ):
+        yield url
+
+
 def gguf_file() -> Path:
     """The model as a GGUF file, downloaded and converted on first use."""
     path = CACHE / f"{MODEL_NAME}.gguf"
     if not path.exists():
-        from huggingface_hub import snapshot_download
+        from huggingface_hub import hf_hub_download
 
-        files = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
-        try:
-            folder = snapshot_download(MODEL_ID, allow_patterns=files)
-        except Exception as error:  # the type depends on the hub client's HTTP library
-            raise Unavailable(f"cannot download {MODEL_ID}: {error}") from error
-        # Offline, the hub client returns whatever it has cached, which may be the tokenizer alone.
-        if not all(Path(folder, name).exists() for name in files):
-            raise Unavailable(f"cannot download {MODEL_ID}: the cached copy is incomplete")
         CACHE.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:  # a cut conversion must not look finished
-            draft = Path(scratch, path.name)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:  # a cut conversion must not look finished
+            # File by file, since a mirror's listing may name another commit than its files do.
+            for name in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
+                try:
+                    Path(folder, name).symlink_to(hf_hub_download(MODEL_ID, name))
+                except Exception as error:  # the type depends on the hub client's HTTP library
+                    raise Unavailable(f"cannot download {MODEL_ID}: {error}") from error
+            draft = Path(folder, path.name)
             converter = Path(__file__).with_name("make_gguf.py")
             subprocess.run([sys.executable, converter, folder, draft], check=True)
             draft.replace(path)

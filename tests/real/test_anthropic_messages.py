@@ -1,8 +1,11 @@
+import pytest
+
 import llmperf_sdk as lp
 from llmperf_sdk.testing import check_backend
 from real.servers import MODEL_ID
 
 
+@pytest.mark.heavy
 def test_llama_cpp_conforms_and_cached_tokens_count_in_the_prompt(llama_cpp, from_hub):
     backend = lp.get_backend("anthropic", url=llama_cpp, temperature=0)
     check_backend(backend)

@@ -3,11 +3,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from command_line import llmperf
 
 EXAMPLE = Path(__file__).parents[2] / "plugins" / "example"
 CHECKS = """
 import sys
+import pytest
+
 import llmperf_sdk as lp
 from llmperf_sdk.testing import check_backend, check_tokenizer, check_workload
 
@@ -18,6 +21,7 @@ print("conforms")
 """
 
 
+@pytest.mark.heavy
 def test_the_example_installs_is_found_and_conforms(llama_cpp, tmp_path):
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
     subprocess.run([*pip, "--target", tmp_path, EXAMPLE], check=True)

@@ -55,6 +55,7 @@ def test_llama_cpp_can_be_kept_from_its_cache(llama_cpp, api):
     assert ask(llama_cpp, request, api=api, cache=False).cached_tokens == 0
 
 
+@pytest.mark.heavy
 def test_llama_cpp_responses_conform(llama_cpp):
     check_backend(lp.get_backend("openai", url=llama_cpp, api="responses", server="llama.cpp"))
 

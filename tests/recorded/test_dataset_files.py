@@ -114,7 +114,7 @@ def test_rows_across_the_read_buffer(tmp_path_factory, prompts, short_of_edge):
         ("a.csv", "prompt,id\n", "has no rows"),
         ("a.txt", "a\ncafé\n".encode("latin-1"), "line 2: .*UTF-8"),
         ("a.txt", "", "is empty"),
-        ("a.jsonl", gzip.compress(b"{}", mtime=0), "gzip"),
+        ("a.jsonl", gzip.compress(b"{}", mtime=0)[:-4], "gzip file that is damaged"),
         ("a.parquet", b"PAR1\x15\x04", "Parquet"),
         ("a.xlsx", b"PK\x03\x04", "spreadsheet"),
     ],

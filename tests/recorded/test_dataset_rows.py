@@ -71,12 +71,7 @@ def test_an_openai_batch_row():
 
 def test_no_count_where_it_could_be_wrong():
     image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
-    rows = [
-        image,
-        {"prompt": "a", "tools": [{"type": "function"}]},
-        {"prompt": "a", "extra_body": {"chat_template_kwargs": {}}},
-    ]
-    assert [request.prompt_tokens for request in made(lp.Dataset(rows, TOKENIZER))] == [None] * 3
+    assert [request.prompt_tokens for request in made(lp.Dataset([image], TOKENIZER))] == [None]
 
 
 def test_rows_without_a_user_turn_are_reported():

@@ -98,7 +98,7 @@ def test_hash_ids_become_shared_prefixes(read):
         (azure("2023-11-16 10:00:00Z", "2023-11-16 10:00:01"), "line 3: .*zone"),
         (azure("2023-13-45 10:00:00"), "line 2: cannot read"),
         (PLAIN + "1.94E+07,20,2\n", "line 2: .*spreadsheet"),
-        (PLAIN + "1700000000000,20,2\n", "line 2: .*seconds"),
+        (PLAIN + "20231116181546,20,2\n", "line 2: .*seconds.*time_unit="),
         (PLAIN + "5,20,2\n7,20,2\n6,20,2\n", "line 4: .*'6'.*sort"),
         (PLAIN + "5,1.000,2\n", "line 2: .*may mean 1 or 1000"),
         (PLAIN + '"1,500",20,2\n', "line 2: .*may mean 1.5 or 1500"),
@@ -127,6 +127,7 @@ def test_the_azure_sample_is_read_once(shared):
     assert lengths == [row[1:] for row in rows]
 
 
+@pytest.mark.heavy
 def test_the_mooncake_sample_hits_the_cache_as_its_ids_imply(shared):
     path = shared / "data/mooncake/conversation_trace.jsonl"
     rows = [json.loads(line) for line in path.read_text().splitlines()[:300]]
@@ -143,3 +144,50 @@ def test_the_mooncake_sample_hits_the_cache_as_its_ids_imply(shared):
     assert [record.prompt_tokens for record in records] == lengths
     assert [record.intended_cached_tokens for record in records] == implied
     assert abs(sum(record.cached_tokens for record in records) - sum(implied)) < 0.02 * sum(lengths)
+
+
+def plain(*times, header=PLAIN):
+    return header + "".join(f"{time},20,2\n" for time in times)
+
+
+def with_ids(*times):
+    return mooncake(*((time, 20, 2, []) for time in times))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        plain(1700000000, 1700000001.5),
+        plain(1700000000000, 1700000001500),
+        plain(1700000000000000, 1700000001500000),
+        plain(1700000000000000000, 1700000001500000000),
+        plain("1.7e+12", "1.7000000015E12"),
+        plain("1.00E+01", "1.15E+01"),
+        plain(100, 1600, header="Time (ms),prompt_tokens,output_tokens\n"),
+        plain(0.0, 1.5, header="arrived_at,num_prefill_tokens,num_decode_tokens\n"),
+        plain("900,0", "700,1.5", header="time_ms," + PLAIN),
+        plain(1700000000000, 1700000001500, header="timestamp,input_length,output_length\n"),
+        with_ids(1700000000000, 1700000001500),
+    ],
+)
+def test_a_unit_that_the_file_settles(read, content):
+    assert [request.at for request in read(content)] == [0, 1.5]
+
+
+@pytest.mark.parametrize(
+    ("content", "unit", "span"),
+    [
+        (with_ids(0, 0.25), "s", 0.25),
+        (with_ids(0, 250.5), "ms", 0.2505),
+        (with_ids(0.0, 2.0), "s", 2),
+        (with_ids(1700000000, 1700000002), "s", 2),
+        (plain(0, 2, header="timestamp,input_length,output_length\n"), "ms", 0.002),
+        (plain(500_000_000_000, 502_000_000_000), "ns", 2),
+        (plain(45246.5, 45246.75), "days", 6 * 3600),
+        (plain(1700000000, 1700000000000), "ms", 1698300000),
+    ],
+)
+def test_an_ambiguous_unit_needs_the_option(read, content, unit, span):
+    with pytest.raises(lp.ConfigError, match=r"line \d: .*time_unit= \(--time-unit\)"):
+        next(read(content))
+    assert [request.at for request in read(content, time_unit=unit)] == [0, span]

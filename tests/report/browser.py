@@ -1,5 +1,6 @@
 """Headless Chromium, driven over its debugging pipe, with no way to reach a network."""
 
+import base64
 import json
 import subprocess
 from contextlib import contextmanager
@@ -28,7 +29,51 @@ class Browser:
         self._call("Page.navigate", url=path.as_uri())
         while not self._seen("Page.loadEventFired"):
             self._receive()
-        self.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+        self.settle()
+
+    def settle(self):
+        """Wait until the page has answered a change of size, which takes it a frame."""
+        for _ in range(2):
+            self.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+
+    def emulate(self, width=1240, *, touch=False, theme="light"):
+        screen = {
+            "width": width,
+            "screenWidth": width,
+            "screenHeight": 844,
+            "height": 844,
+            "deviceScaleFactor": 1,
+            "mobile": touch,
+        }
+        self._call("Emulation.setDeviceMetricsOverride", **screen)
+        self._call("Emulation.setTouchEmulationEnabled", enabled=touch)
+        self._call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": theme}])
+        self.settle()
+
+    def print_a4(self):
+        pdf = self._call("Page.printToPDF", paperWidth=8.27, paperHeight=11.69)
+        return base64.b64decode(pdf["data"])
+
+    def while_printing(self, script):
+        """Print to A4, and return what the script gave while the page was laid out for that."""
+        watch = f"event => {{ if (event.matches) window.printed = {script} }}"
+        self.evaluate(f"(window.paper = matchMedia('print')).onchange = {watch}; null")
+        self.print_a4()
+        return self.evaluate("printed")
+
+    def swipe_up(self, x, y):
+        for kind, distance in (("touchStart", 0), *(("touchMove", 30 * n) for n in range(1, 5))):
+            self._call(
+                "Input.dispatchTouchEvent",
+                type=kind,
+                touchPoints=[{"x": x + distance / 4, "y": y - distance}],
+            )
+        self._call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+        self.settle()
+
+    def point_at(self, x, y):
+        self._call("Input.dispatchMouseEvent", type="mouseMoved", x=x, y=y)
+        self.settle()
 
     def evaluate(self, script):
         reply = self._call("Runtime.evaluate", expression=script, awaitPromise=True, returnByValue=True)

@@ -94,6 +94,66 @@ def capacity():
     return Capacity(by="concurrency", trials=tuple(trials), stopped_by="precision")
 
 
+@cache
+def waiting():
+    """A request falls due every 10 ms and one leaves every 30, so the nth waits 20n ms. Its ttft is 20 ms."""
+    records = [record(n, 0.03 * n, [0.02, 0.03], due_at=0.01 * n) for n in range(101)]
+    load = {"rate": 100, "max_concurrency": 1}
+    return result(records, load=load, objectives=("ttft.p90<=500ms",), prices={"hour": 4})
+
+
+@cache
+def rivals(names=("big", "small")):
+    """Each stream adds 50 ms to the ttft, and 1 ms to a tpot of 1 ms on 4 GPUs, or of 9 ms on 1 GPU."""
+
+    def cell(target, tpot, streams):
+        times = [0.05 * streams + (tpot + 0.001 * streams) * n for n in range(11)]
+        starts = [turn * times[-1] for turn in range(12) for _ in range(streams)]
+        records = [record(n, at, times) for n, at in enumerate(starts)]
+        measured = result(records, objectives=("ttft.p90<=150ms",), prices={"hour": 4})
+        return {"target": target, "workload": "chat", "concurrency": streams, "result": measured}
+
+    found = [cell(name, tpot, n) for name, tpot in zip(names, (0.001, 0.009), strict=True) for n in (1, 2, 4)]
+    cells = tuple(Cell(index=n, **fields) for n, fields in enumerate(found))
+    return Sweep(cells=cells, plan={"targets": {names[0]: {"gpus": 4}, names[1]: {"gpus": 1}}})
+
+
+def search(ttft_per_stream, hour):
+    """Trials at 1 to 4 streams, against a limit of 150 ms."""
+
+    def trial(streams):
+        measured = steady(streams, ttft := ttft_per_stream * streams, 5)
+        priced = result(measured.records, objectives=measured.settings.objectives, prices={"hour": hour})
+        return Trial(
+            streams, *(("met", "") if ttft <= 0.15 else ("missed", f"ttft.p50 <= 0.15: {ttft}")), priced
+        )
+
+    return Capacity(by="concurrency", trials=tuple(map(trial, (1, 2, 3, 4))), stopped_by="precision")
+
+
+@cache
+def sizing(rate=12, names=("big", "small", "slow")):
+    """One replica holds 3 streams at 4 an hour, 2 streams at 2 an hour, or none."""
+    searches = search(0.04, 4), search(0.06, 2), search(0.2, 1)
+    return lp.size(dict(zip(names, searches, strict=True)), rate=rate)
+
+
+@cache
+def history(tag="c"):
+    """Twelve runs with a latency of 1 s, and from the eighth on, 1.2 s."""
+    scales = [(1.2 if n >= 7 else 1) * (1 + 0.002 * (n % 3 - 1)) for n in range(12)]
+    runs = [
+        made_up(
+            ideal(20, scale, 0.02),
+            tags={"commit": f"{tag}{n}"},
+            started=f"2026-01-{n + 1:02}T00:00:00+00:00",
+            prices={"hour": 3.6},
+        )
+        for n, scale in enumerate(scales)
+    ]
+    return lp.history(runs)
+
+
 def hostile():
     records = [
         record(0, 0, [0.1, 0.2], label=HOSTILE, text=HOSTILE),
@@ -103,4 +163,12 @@ def hostile():
     return result(records, backend={"name": MARKUP, "model": HOSTILE})
 
 
-KINDS = {"result": run, "comparison": comparison, "sweep": sweep, "capacity": capacity}
+KINDS = {
+    "result": run,
+    "comparison": comparison,
+    "sweep": sweep,
+    "capacity": capacity,
+    "frontier": rivals,
+    "sizing": sizing,
+    "history": history,
+}

@@ -17,6 +17,7 @@ from report.subjects import HOSTILE, MARKUP
 
 import llmperf_sdk as lp
 from llmperf_sdk.report import figures, write_html
+from llmperf_sdk.types import Capacity, Trial
 
 
 class Page:
@@ -25,7 +26,7 @@ class Page:
         self.text = html.unescape(re.sub(r"(\s*<[^>]*>\s*)+", " ", self.body))
         self.verdict = html.unescape(re.search("<h1>(.*)</h1>", self.body)[1])
         self.tone = re.search(r'<header class="card (\w+)', self.body)[1]
-        self.plots = self.body.count('class="plot"')
+        self.plots = self.body.count("<figure")
 
 
 @pytest.fixture
@@ -42,7 +43,19 @@ def page(tmp_path):
     [
         ("result", "Missed 1 of 1 objective", "bad", "Missed: ttft.p90 ≤ 250 ms (it was 300 ms)"),
         ("comparison", "new is worse on 8 metrics", "bad", "Request latency, p50 +50.0% worse"),
-        ("sweep", "Measured 8 of 9 cells, and 2 missed an objective", "unsure", "300.0 73.3 missed"),
+        (
+            "sweep",
+            "Measured 8 of 9 cells, and 2 missed an objective",
+            "unsure",
+            "missed ttft.p50 was 200 ms, over 150 ms",
+        ),
+        (
+            "frontier",
+            "small at concurrency 2 gives the most tokens a second for a GPU within the objectives: "
+            "104.8, at 90.9 for a user",
+            "unsure",
+            "Prices: big at 4 an hour; small at 4 an hour",
+        ),
         ("capacity", "Capacity: 3 streams; it missed at 4", "good", "first token, p50 120.0 ms"),
     ],
 )
@@ -50,13 +63,73 @@ def test_a_page_opens_with_its_verdict_and_findings(page, kind, verdict, tone, d
     found = page(subjects.KINDS[kind]())
     assert (found.verdict, found.tone) == (verdict, tone)
     assert detail in found.text
-    places = [found.body.index(part) for part in ("<h1>", "too_few_samples", 'class="plot"', "<table>")]
+    places = [found.body.index(part) for part in ("<h1>", "too_few_samples", "<figure")]
     assert places == sorted(places)
+
+
+def test_a_sizing_opens_with_what_to_take(page):
+    found = page(subjects.sizing())
+    assert found.verdict == "For 12 streams, take 6 replicas of small, at 12.00 an hour."
+    assert "Its last trial: ttft.p50 was 800 ms, over 150 ms" in found.text
+    assert "<= 0.15" not in found.text
+    assert page(subjects.sizing(None)).verdict == "big has the highest capacity: 3 streams."
+
+
+def test_a_sizing_whose_searches_have_not_begun_has_a_page(page):
+    found = page(lp.size({"a": Capacity(by="rate", trials=(), stopped_by="unfinished")}, rate=5))
+    assert (found.verdict, found.tone, found.plots) == (
+        "No target was shown to meet the objectives.",
+        "unsure",
+        0,
+    )
+
+
+def test_a_history_opens_with_what_changed(page):
+    found = page(past := subjects.history())
+    assert ("at commit=c7" in found.verdict, found.tone) == (True, "bad")
+    assert "8: commit=c7 latency.p50 999.7 ms 1,200 ms +20.1%" in found.text
+    assert "cost of a million output tokens" in found.text
+    flat = page(past[:7])
+    assert (flat.verdict.startswith("No lasting change"), flat.tone) == (True, "plain")
+    failed = page(lp.history([made_up([], failed=3, started="2026-01-01T00:00:00+00:00")]))
+    assert (failed.tone, failed.plots) == ("plain", 0)
 
 
 def test_under_a_timetable_an_objective_says_that_it_counts_the_wait(page):
     late = subjects.result([subjects.record(0, 1, [0.1], due_at=0.5)], objectives=("ttft <= 200ms",))
     assert "Missed: ttft ≤ 200 ms (it was 600 ms, from the due time)" in page(late).text
+
+
+def test_the_tiles_count_the_wait_as_the_header_does(page):
+    text = page(subjects.waiting()).text
+    assert "(it was 1,820 ms, from the due time)" in text
+    assert "first token, p50 1,020 ms from the due time p90 1,820 ms Once sent: p50 20.0 ms" in text
+    assert "Wait before sending, p50 1,000 ms" in text
+
+
+def test_a_comparison_says_what_its_sides_are_and_holds_no_prompt(page):
+    def side(url, commit, hour):
+        backend = {"name": "openai", "url": url, "model": "m", "server": None, "system": f"Be {commit}."}
+        settings = {"load": {"concurrency": 1}, "tags": {"commit": commit}, "prices": {"hour": hour}}
+        return made_up([1] * 20, backend=backend, **settings)
+
+    text = page(lp.compare(side("http://a", "abc", 3600), side("http://b", "def", 7200))).text
+    assert "The sides differ in: server, prices, tags, backend.system." in text
+    assert "server openai http://a openai http://b differs model m m load concurrency 1 concurrency 1" in text
+    assert "tags commit=abc commit=def differs" in text
+    assert "cost of a request 1.00 2.00" in text
+    assert "Be abc" not in text
+
+
+def test_a_search_names_each_rate_and_gives_the_reason_beside_the_verdict(page):
+    priced = subjects.result(
+        subjects.waiting().records, objectives=("ttft.p90<=500ms",), prices={"hour": 240}
+    )
+    trial = Trial(100, "missed", "ttft.p90 <= 0.5: 1.82", priced)
+    text = page(Capacity(by="rate", trials=(trial,), stopped_by="budget")).text
+    assert "offered requests/s completed requests/s output tokens/s cost of a million output tokens" in text
+    assert "100 33.3 66.7 1,000.00 1,820 ms missed ttft.p90 was 1,820 ms, over 500 ms" in text
+    assert "Prices: 240 an hour" in text
 
 
 def test_a_cell_that_was_not_measured_says_why(page):
@@ -141,11 +214,11 @@ def test_an_existing_file_is_kept_unless_asked(tmp_path):
         write_html(subjects.run(), path)
     assert path.read_text() == "mine"
     write_html(subjects.run(), path, overwrite=True)
-    assert (Page(path).plots, list(tmp_path.iterdir())) == (7, [path])
+    assert (Page(path).plots, list(tmp_path.iterdir())) == (8, [path])
 
 
 def test_a_wrong_subject_and_a_missing_extra_are_named(tmp_path, monkeypatch):
-    with pytest.raises(lp.ConfigError, match="not of a str"):
+    with pytest.raises(lp.ConfigError, match="not a str"):
         write_html("run.jsonl", tmp_path / "report.html")
     for name in ("plotly", "plotly.offline", "plotly.graph_objects"):
         monkeypatch.setitem(sys.modules, name, None)

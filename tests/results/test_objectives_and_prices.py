@@ -30,11 +30,11 @@ def test_objectives_are_typed_or_text_with_units(one_slow_in_ten):
 
 def test_a_missing_value_or_a_lower_bound_never_passes():
     one_token = virtual_run(Steady(tokens=1), Numbered(3), lp.Concurrency(1))
-    assert outcomes(one_token, "tpot.p50 <= 10") == [(None, False)]
+    assert outcomes(one_token, "tpot.p50 <= 10") == [(None, None)]
     cut = virtual_run(Steady(slow={0: 9}), Numbered(10), lp.Concurrency(1), timeout=0.1)
     assert outcomes(cut, "ttft.p50<=1", "ttft.p99<=1", "error_rate<=5%") == [
         (near(0.01), True),
-        (near(0.01), False),
+        (near(0.01), None),
         (0.1, False),
     ]
 

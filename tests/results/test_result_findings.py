@@ -28,7 +28,7 @@ def test_a_clean_run_has_no_findings():
         ("prompt_count_differs", Steady(prompt_tokens=8), Numbered(prompt_tokens=9)),
         ("cache_hits", Steady(prompt_tokens=9, cached_tokens=4), Numbered()),
         ("unknown_counts", Steady(output_tokens=None), Numbered()),
-        ("no_output", scripted((1, "finish", "stop")), Numbered()),
+        ("no_output", scripted((1, "finish", "length")), Numbered()),
         ("not_streamed", Steady(gap=0, tokens=5), Numbered()),
         ("repeated_prompts", Steady(), Repeats()),
     ],
@@ -38,8 +38,9 @@ def test_each_fault_has_its_finding(code, backend, workload):
     assert codes(result) - {"too_few_samples", "short_window"} == {code}
 
 
-def test_streams_without_a_ramp_move_in_lockstep():
-    assert codes(virtual_run(Steady(), Numbered(48), lp.Concurrency(8))) == {"lockstep", "too_few_samples"}
+def test_streams_that_start_together_move_in_lockstep():
+    result = virtual_run(Steady(), Numbered(48), lp.Concurrency(8, ramp=0))
+    assert codes(result) == {"lockstep", "too_few_samples"}
 
 
 def test_concurrency_that_was_not_reached():
@@ -60,7 +61,7 @@ def test_a_blocked_loop_is_reported():
 
 
 def test_the_table_shows_milliseconds_and_marks_small_samples():
-    lines = str(virtual_run(Steady(), Numbered(50), lp.Concurrency(5))).splitlines()
+    lines = str(virtual_run(Steady(), Numbered(50), lp.Concurrency(5, ramp=0))).splitlines()
     row = next(line for line in lines if line.startswith("latency"))
     assert row.split() == "latency (ms) 50 20.0 20.0 20.0 20.0* 20.0* 20.0".split()
     assert lines[2].startswith("500.0 output tokens/s, 250.0 requests/s")

@@ -15,7 +15,7 @@ def end(at, reason="length", **usage):
     return (at, "finish", reason, usage)
 
 
-@pytest.mark.parametrize(("tokenizer", "count"), [(Words(), None), (Words(), 9), (None, 9)])
+@pytest.mark.parametrize(("tokenizer", "count"), [(Words(), None), (Words(), 9)])
 def test_tpot_counts_tokens_not_chunks(tokenizer, count):
     steps = [(50, "text", " a"), (90, "text", FOUR), (130, "text", FOUR), end(180, output_tokens=count)]
     (record,) = play(*steps, tokenizer=tokenizer).records

@@ -1,43 +1,19 @@
 """Searches run in virtual time, against a queue whose capacity is known by arithmetic."""
 
 import json
+import math
 
 import anyio
 import pytest
 from command_line import llmperf
-from fakes import Numbered, codes, virtual_run
+from fakes import Calls, Numbered, Queue, Steady, codes, virtual_run, virtual_search
 
 import llmperf_sdk as lp
 from llmperf_sdk.testing import SimulatedTokenizer
 
 
-@pytest.fixture(autouse=True)
-def virtual(monkeypatch):
-    monkeypatch.setattr("llmperf_sdk._studies.capacity.run", virtual_run)
-
-
-class Queue:
-    """``slots`` requests at once, each for ``seconds``."""
-
-    def __init__(self, slots, seconds):
-        self.slots, self.seconds, self.runs = slots, seconds, 0
-
-    async def __aenter__(self):
-        self.limiter = anyio.Semaphore(self.slots)
-        self.runs += 1
-
-    async def __aexit__(self, *error):
-        pass
-
-    async def generate(self, request, reply):
-        async with self.limiter:
-            await anyio.sleep(self.seconds)
-        reply.text("a")
-        reply.finish("length", output_tokens=1)
-
-
 def search(backend, objective, **options):
-    return lp.find_capacity(
+    return virtual_search(
         backend, Numbered(), [objective], **{"duration": 1, "arrivals": "constant"} | options
     )
 
@@ -129,3 +105,83 @@ def test_searches_and_sweeps_use_as_many_workers_as_a_load_has_room_for(simulate
         cell.concurrency: (len(cell.result.settings.workers), cell.result.settings.retries) for cell in grid
     }
     assert seen == {1: (0, 1), 4: (2, 1)}
+
+
+def test_the_answer_is_confirmed_by_a_second_trial():
+    found = search(Queue(7, 0.02), "ttft.max <= 21ms", by="concurrency")
+    assert [trial.verdict for trial in found.trials if trial.level == 7] == ["met", "met"]
+    assert found.interval == (7, 8)
+
+
+def one_slot_capacity(seconds, wait, share):
+    """Erlang's formula for fixed service times: the rate at which this share of requests waits no longer."""
+
+    def within(rate):
+        terms = [rate * (k * seconds - wait) for k in range(int(wait / seconds) + 1)]
+        return (1 - rate * seconds) * sum(
+            x**k * math.exp(-x) / math.factorial(k) for k, x in enumerate(terms)
+        )
+
+    return max(rate for rate in (n / 1000 / seconds for n in range(1, 1000)) if within(rate) >= share)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.heavy
+def test_under_poisson_arrivals_all_trials_together_give_a_rate_that_holds(seed, tmp_path):
+    truth = one_slot_capacity(0.002, 0.006, 0.9)
+    backend, workload = Queue(1, 0.002), Numbered(seed=seed)
+    found = virtual_search(backend, workload, ["ttft.p90 <= 8ms"], duration=1, start=250, out=tmp_path)
+    assert 0.85 * truth <= found.capacity <= 1.05 * truth
+    assert found.interval[0] <= truth <= found.interval[1]
+    assert any(trial.verdict == "met" and trial.level >= found.capacity for trial in found.trials)
+    assert (found.stopped_by, "the limit lies between" in str(found)) == ("budget", True)
+    assert lp.load_capacity(tmp_path) == found
+
+
+def test_a_dead_server_is_no_miss_and_the_search_resumes_when_it_is_back(tmp_path):
+    async def generate(request, reply):
+        await anyio.sleep(0.02)
+        if len(trials) == 1 and not is_back:
+            return reply.fail("gone")
+        reply.text("a")
+        reply.finish("length", output_tokens=1)
+
+    trials, is_back = [], False
+    options = {"by": "concurrency", "highest": 4, "progress": trials.append, "out": tmp_path}
+    found = search(Calls(generate), "ttft.p50 <= 1", **options)
+    assert (found.bracket, found.stopped_by, "gone" in found.trials[1].reason) == ((1, None), "unknown", True)
+    assert lp.load_capacity(tmp_path) == found
+    is_back = True
+    assert search(Calls(generate), "ttft.p50 <= 1", **options).bracket == (4, None)
+
+
+def test_a_server_that_fails_only_under_load_misses():
+    class Fragile(Steady):
+        async def generate(self, request, reply):
+            if self.open >= 3:
+                await anyio.sleep(0.05)
+                return reply.fail("busy")
+            await super().generate(request, reply)
+
+    assert search(Fragile(), "ttft.p50 <= 1", by="concurrency").bracket == (3, 4)
+
+
+def test_a_search_stops_at_a_trial_that_did_less_work_than_asked():
+    found = virtual_search(
+        Steady(reason="stop"), Numbered(output_tokens=200), ["latency.p50 <= 1"], duration=1
+    )
+    assert (found.capacity, found.stopped_by, len(found.trials)) == (None, "unknown", 1)
+    assert "short_outputs" in codes(found)
+
+
+@pytest.mark.heavy
+def test_trials_too_small_for_the_percentile_lead_on_to_higher_loads():
+    found = search(Queue(8, 0.025), "ttft.p99 <= 30ms", start=10)
+    assert [trial.verdict for trial in found.trials[:3]] == ["unknown", "unknown", "met"]
+    assert found.capacity == pytest.approx(320, rel=0.05)
+
+
+def test_a_rate_of_conversations_is_named_so():
+    workload = Numbered(follow_ups=[lp.Request("more")])
+    found = virtual_search(Queue(9, 0.01), workload, ["ttft.p50 <= 1"], start=8, highest=8, duration=1)
+    assert (found.unit, "8 conversations/s" in str(found)) == ("conversations/s", True)

@@ -136,8 +136,8 @@ def test_the_cost_shows_the_first_use_apart_and_shares_no_prompts():
     backend = Compiling()
     workload = lp.Synthetic(SimulatedTokenizer(), prompt_tokens=20, output_tokens=3, seed=1)
     cost = lp.constraint_cost(backend, workload, lp.Concurrency(2), lp.Constraint(regex="a+"), requests=6)
-    assert [bool(request.constraint) for request in backend.seen] == [False] * 6 + [True] * 8
-    assert len({request.prompt for request in backend.seen}) == 14
+    assert [bool(request.constraint) for request in backend.seen] == [False] * (2 + 6) + [True] * (2 + 2 + 6)
+    assert len({request.prompt for request in backend.seen}) == 18
     assert cost.first_use.ttft >= 0.5
     assert cost.compile_time == cost.first_use.ttft - cost.second_use.ttft
     assert cost.ratio() == cost.constrained.summary.tpot.p50 / cost.plain.summary.tpot.p50 > 1

@@ -3,12 +3,15 @@ import subprocess
 import sys
 from collections import Counter
 from itertools import product
+from urllib.parse import quote
 
 import anyio
 import pytest
 from command_line import llmperf
+from scripted import Server, chat, stream, whole
 
 import llmperf_sdk as lp
+from llmperf_openai import OpenAIBackend
 from llmperf_sdk.testing import SimulatedTokenizer
 
 TOKENIZER = SimulatedTokenizer()
@@ -38,7 +41,7 @@ class Counting:
 
 
 def small(backend, **options):
-    options = {"prompt_tokens": [8, 16], "output_tokens": [1, 2], "requests": 2} | options
+    options = {"prompt_tokens": [8, 16], "output_tokens": [1, 2], "requests": 2, "warmup": 0} | options
     return lp.sweep({"a": lp.Target(backend, TOKENIZER)}, **options)
 
 
@@ -47,7 +50,7 @@ def test_every_combination_runs_once_a_round_interleaved_and_with_fresh_prompts(
     targets = {"a": lp.Target(first, TOKENIZER, stop="###"), "b": lp.Target(second, TOKENIZER)}
     loads = [lp.Concurrency(2), lp.Rate(1000)]
     grid = {"prompt_tokens": [8, 16], "output_tokens": [1, 2], "loads": loads}
-    done = lp.sweep(targets, **grid, repeats=2, requests=3, seed=1, out=tmp_path)
+    done = lp.sweep(targets, **grid, repeats=2, requests=3, warmup=0, seed=1, out=tmp_path)
     rounds = [
         [(c.target, c.prompt_tokens, c.output_tokens, c.rate) for c in half]
         for half in (done[:16], done[16:])
@@ -74,7 +77,7 @@ def test_failing_and_oversized_cells_are_recorded_and_the_rest_go_on(tmp_path):
     assert done["a", 8][0].error is None
     assert "too long for me" in done["a", 16][0].error
     assert "exceeds the context of 20" in done["a", 32][0].error
-    assert len(backend.requests) == 4
+    assert len(backend.requests) == 2 * (1 + 2)
     assert lp.load_sweep(tmp_path) == done
     assert "exceeds the context" in str(done)
 
@@ -147,7 +150,7 @@ def test_a_killed_sweep_resumes_with_each_cell_exactly_once(simulated, tmp_path)
     command = ["sweep", write_plan(tmp_path / "plan.toml", simulated), "--out", tmp_path / "s"]
     assert (
         llmperf(*command, "--dry-run").stdout
-        == "8 cells, 24 requests, 1,152 prompt tokens, 720 output tokens\n"
+        == "8 cells, 32 requests, 1,536 prompt tokens, 960 output tokens\n"
     )
     assert not (tmp_path / "s").exists()
     with subprocess.Popen([sys.executable, "-m", "llmperf_sdk", *command], stderr=subprocess.PIPE) as process:
@@ -168,12 +171,13 @@ def test_a_killed_sweep_resumes_with_each_cell_exactly_once(simulated, tmp_path)
 
 
 def test_flags_make_a_sweep_too(simulated):
-    flags = "--tokenizer simulated --prompt-tokens 16 --output-tokens 2 --concurrency 1,2 --rate 500 --json"
+    flags = "--tokenizer simulated --prompt-tokens 16 --output-tokens 2 --concurrency 1,2 --rate 50"
+    flags += " --requests 10 --json"
     cells = json.loads(llmperf("sweep", "--url", simulated.url, *flags.split()).stdout)["cells"]
     assert {(c["concurrency"], c["rate"], c["summary"]["succeeded"]) for c in cells} == {
         (1, None, 10),
         (2, None, 10),
-        (None, 500, 10),
+        (None, 50, 10),
     }
 
 
@@ -181,8 +185,8 @@ def test_flags_make_a_sweep_too(simulated):
     ("text", "cause"),
     [
         ("requests = ", "line 1"),
-        ("requests = 1", "[backends.NAME]"),
-        ('[backends.a]\nurl = "x"\ntokenizer = "simulated"\n[backends.b]', "b: it needs a tokenizer"),
+        ("requests = 1", "tokenizer"),
+        ('[backends.a]\nurl = "x"\ntokenizer = "simulated"\n[backends.b]', "b: name the model's tokenizer"),
         (
             'repeat = 2\n[backends.a]\nurl = "http://127.0.0.1:9"\ntokenizer = "simulated"',
             "did you mean 'repeats'",
@@ -196,7 +200,7 @@ def test_a_bad_file_names_its_cause(tmp_path, text, cause):
     assert cause in done.stderr
 
 
-@pytest.mark.parametrize(("change", "cause"), [({"version": 2}, "upgrade"), ({"cells": [{}]}, "damaged")])
+@pytest.mark.parametrize(("change", "cause"), [({"version": 3}, "upgrade"), ({"cells": [{}]}, "damaged")])
 def test_a_newer_or_damaged_folder_says_so(tmp_path, change, cause):
     small(Counting(), out=tmp_path)
     (tmp_path / "sweep.json").write_text(
@@ -204,3 +208,39 @@ def test_a_newer_or_damaged_folder_says_so(tmp_path, change, cause):
     )
     with pytest.raises(lp.LLMPerfError, match=cause):
         lp.load_sweep(tmp_path)
+
+
+def small_sweep(backend, **options):
+    target = lp.Target(backend, SimulatedTokenizer())
+    return lp.sweep({"a": target}, prompt_tokens=32, output_tokens=1, requests=1, **options)
+
+
+def test_endpoints_that_differ_in_a_hidden_part_of_the_path_do_not_share_a_folder(tmp_path):
+    def at(endpoint):
+        return lp.get_backend("openai", url=f"{server.origin}/v2/{endpoint}/v1", model="m")
+
+    with Server(stream(*chat("a"))) as server:
+        first = small_sweep(at("k3j9x2mq7w1z8p4r5t6y"), out=tmp_path)
+        assert small_sweep(at("k3j9x2mq7w1z8p4r5t6y"), out=tmp_path) == first
+        with pytest.raises(lp.ConfigError, match="the plan has changed"):
+            small_sweep(at("a1b2c3d4e5f6g7h8i9j0"), out=tmp_path)
+    assert "k3j9x2" not in (tmp_path / "sweep.json").read_text()
+
+
+def test_a_backend_may_make_its_path_from_the_model_that_is_looked_up():
+    class ModelInPath(OpenAIBackend):
+        def path(self):
+            return f"/{quote(self.model)}/chat"
+
+    with Server(
+        lambda seen: stream(*chat("a")) if seen.body else whole({"data": [{"id": "m"}]}), lists_models=True
+    ) as server:
+        (cell,) = small_sweep(ModelInPath(url=server.url))
+    assert (cell.error, server.requests[-1].path) == (None, "/v1/m/chat")
+
+
+def test_files_that_hold_a_backends_prompt_are_private(tmp_path):
+    body = {"chat_template_kwargs": {"system": "Our own instructions"}}
+    with Server(stream(*chat("a"))) as server:
+        small_sweep(lp.get_backend("openai", url=server.url, model="m", extra_body=body), out=tmp_path)
+    assert {path.stat().st_mode & 0o077 for path in tmp_path.iterdir()} == {0}

@@ -44,16 +44,16 @@ class Link:
     def __init__(self, serve, tls, **options):
         self._serve, self._options, self.tls = serve, options, tls
 
-    def serve(self, *scripts):
-        self.server = self._serve(*scripts, tls=self.tls)
+    def serve(self, *scripts, **options):
+        self.server = self._serve(*scripts, tls=self.tls, **options)
         return self.server
 
     def backend(self, **options):
         return lp.get_backend("openai", **{"url": self.server.url, "model": "m", **self._options, **options})
 
     def run(self, *scripts, count=1, concurrency=1, timeout=30, **options):
-        self.serve(*scripts)
-        load = lp.Concurrency(concurrency)
+        self.serve(*scripts, lists_models=options.get("model", "m") is None)
+        load = lp.Concurrency(concurrency, ramp=0)
         return lp.run(self.backend(**options), Listed(count=count), load, timeout=timeout)
 
     def record(self, script, **options):

@@ -36,7 +36,9 @@ def replay(*bodies, status=200, tokenizer=None, request=None, make=None, **optio
             else:
                 await trio.sleep(step)
 
-    def respond(_):
+    def respond(request):
+        if request.method == "GET":
+            return httpx.Response(404)
         if isinstance(body := next(waiting), Exception):
             raise body
         return httpx.Response(status, content=play(body))

@@ -14,9 +14,9 @@ from faulty import BROKEN, SOUND, TEXT, FaultyServer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scripted import DONE, HOLD, Listed, chat, delta, stream, whole
+from virtual_loop import on_fast_clock
 
 import llmperf_sdk as lp
-from llmperf_sdk._engine import refusals
 
 GOOD = stream(*chat("a"))
 TIMEOUT = 0.25
@@ -54,7 +54,8 @@ def check(result, server, due):
     for record in result.records:
         fates = server.fates[record.prompt]
         if record.status == "ok":
-            assert (fates[-1] in SOUND, record.text, record.output_tokens) == (True, TEXT, 4), fates
+            assert (fates[-1] in SOUND, record.text) == (True, TEXT), fates
+            assert record.output_tokens in (4, None)  # the time may run out between the end and the counts
         elif record.status == "failed":
             assert record.error
             assert (record.latency, record.error_kind in ("adapter", "client")) == (None, False)
@@ -85,7 +86,7 @@ def test_every_fault_at_once(link, tmp_path):
         result = run_on_asyncio(link.backend(), Numbered(), lp.Concurrency(48), **options)
     check(result, link.server, 160)
     assert {fate for fates in link.server.fates.values() for fate in fates} == {*BROKEN, *SOUND}
-    assert result.summary.succeeded
+    assert 4 in {record.output_tokens for record in result.records if record.status == "ok"}
     assert lp.load_result(tmp_path / "out") == result
 
 
@@ -97,11 +98,10 @@ def test_a_timetable_that_stalls_is_accounted_for(plain):
     assert (result.summary.errors, result.summary.dropped) == ({"timeout": 2}, 28)
 
 
-def test_a_server_that_dies_mid_run_stops_the_run(link, monkeypatch):
-    monkeypatch.setattr(refusals, "_SECONDS", 0.2)
+def test_a_server_that_dies_mid_run_stops_the_run(link):
     server = link.serve(*[GOOD] * 20, stream(delta("a"), lambda: killer.start(), HOLD), stream(HOLD))
     killer = threading.Thread(target=server.stop)
-    result = lp.run(link.backend(), Numbered(), lp.Concurrency(1), duration=3600)
+    result = on_fast_clock(lp.arun(link.backend(), Numbered(), lp.Concurrency(1), duration=3600), speed=30)
     killer.join()
     assert [record.status for record in result.records[:21]] == ["ok"] * 20 + ["failed"]
     assert (result.summary.succeeded, result.records[20].error_kind) == (20, "truncated")
@@ -151,3 +151,8 @@ def test_a_handshake_that_times_out_leaves_no_socket(transport):
 
 def test_an_empty_reply_is_no_success_when_its_time_runs_out(plain):
     assert plain.record(stream(DONE, HOLD), timeout=0.05).status == "failed"
+
+
+def test_a_reply_whose_counts_come_too_late_is_whole_and_uncounted(plain):
+    record = plain.record(stream(delta("a"), delta("b"), delta(finish="length"), HOLD), timeout=1)
+    assert (record.status, record.text, record.output_tokens, record.tpot) == ("ok", "ab", None, None)

@@ -10,6 +10,7 @@ import trustme
 from scripted import Listed, chat, delta, sse, stream, whole
 
 import llmperf_sdk as lp
+from llmperf_sdk.http import proxy_for
 
 GOOD = stream(*chat("a"))
 KEY = "sk-dummy0123456789"
@@ -60,25 +61,69 @@ def test_ipv6(serve, transport, ca, ca_file):
     assert server.requests[0].headers["host"] == f"[::1]:{server.port}"
 
 
-@pytest.mark.parametrize(("no_proxy", "proxied"), [("", True), ("localhost, 127.0.0.1", False), ("*", False)])
-def test_every_call_follows_the_proxy_variables(serve, monkeypatch, no_proxy, proxied):
-    server, proxy = (serve(whole({"data": [{"id": "m"}]}), GOOD) for _ in range(2))
+def test_every_call_to_another_machine_takes_the_environments_proxy(serve, monkeypatch):
+    """Only the proxy would look the name up, and it answers by itself."""
+    proxy = serve(whole({"data": [{"id": "m"}]}), GOOD, lists_models=True)
     monkeypatch.setenv("HTTP_PROXY", proxy.origin.replace("//", f"//user:{KEY}@"))
-    monkeypatch.setenv("no_proxy", no_proxy)
-    result = run(server.url, model=None)
-    used, unused, base = (proxy, server, server.url) if proxied else (server, proxy, "/v1")
-    assert [seen.path for seen in used.requests] == [f"{base}/models", f"{base}/chat/completions"]
-    assert (result.summary.succeeded, unused.connections) == (1, 0)
-    assert result.settings.backend["transport"] == ("httpx" if proxied else "tuned")
-    assert KEY not in repr(result.settings)
+    result = run(base := "http://llm.invalid/v1", model=None)
+    assert [seen.path for seen in proxy.requests] == [f"{base}/models", f"{base}/chat/completions"]
+    assert (result.summary.succeeded, result.settings.backend["proxy"]) == (1, proxy.origin)
 
 
-def test_a_refused_tunnel_is_a_failure_to_connect(serve, monkeypatch, ca, ca_file):
+@pytest.mark.parametrize("variable", ["HTTP_PROXY", "all_proxy"])
+def test_no_call_to_loopback_takes_the_environments_proxy(serve, monkeypatch, variable):
+    page = whole(b"vllm:num_requests_running 1\n")
+    answers = {
+        "/v1/models": whole({"data": [{"id": "m"}]}),
+        "/metrics": page,
+        "/tokenize": whole({"tokens": [1]}),
+    }
+    server, proxy = serve(lambda seen: answers.get(seen.path, GOOD), lists_models=True), serve(GOOD)
+    monkeypatch.setenv(variable, proxy.origin)
+    result = run(server.url, model=None, metrics=True)
+    assert lp.get_tokenizer(f"server:{server.url}").encode("a") == [1]
+    assert (result.summary.succeeded, result.settings.backend["transport"]) == (1, "tuned")
+    assert (result.server_metrics[0].running, proxy.connections) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("host", "no_proxy", "proxied"),
+    [
+        *((host, "", False) for host in "localhost LOCALHOST. a.localhost 127.8.9.1 127.1 0.0.0.0".split()),
+        *((host, "", False) for host in "[::1] [::] [::ffff:127.0.0.1] [0:0:0:0:0:0:0:1]".split()),
+        *((host, "", True) for host in "localhost.invalid 127.0.0.1.invalid 192.0.2.1 [2001:db8::1]".split()),
+        ("llm.invalid", "other.invalid, llm.invalid", False),
+        *(("192.0.2.1", entry, False) for entry in "* a.invalid,* 192.0.2.0/24 http://192.0.2.1".split()),
+        ("192.0.2.1", "192.0.3.0/24", True),
+    ],
+)
+def test_which_hosts_take_the_environments_proxy(monkeypatch, host, no_proxy, proxied):
+    monkeypatch.setenv("HTTP_PROXY", "proxy.invalid:3128")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    assert proxy_for(f"http://{host}:8000/v1") == ("http://proxy.invalid:3128" if proxied else None)
+
+
+def test_a_proxy_that_is_asked_for_takes_every_call(serve, monkeypatch):
+    answers = {"metrics": whole(b"vllm:num_requests_running 1\n"), "tokenize": whole({"tokens": [1]})}
+    server, proxy = serve(GOOD), serve(lambda seen: answers.get(seen.path.rpartition("/")[2], GOOD))
+    monkeypatch.setenv("NO_PROXY", "*")
+    assert run(server.url, proxy=proxy.origin, metrics=True).summary.succeeded == 1
+    lp.get_tokenizer(f"server:{server.url}", proxy=proxy.origin)
+    paths = {seen.path.removeprefix(server.origin) for seen in proxy.requests}
+    assert (paths, server.connections) == ({"/metrics", "/v1/chat/completions", "/tokenize"}, 0)
+
+
+def test_a_bad_proxy_is_refused_without_its_password(serve):
+    with pytest.raises(lp.ConfigError, match="proxy cannot be used") as caught:
+        run(serve(GOOD).url, proxy=f"gopher://user:{KEY}@127.0.0.1:1")
+    assert KEY not in str(caught.value)
+
+
+def test_a_refused_tunnel_is_a_failure_to_connect(serve, ca, ca_file):
     server, proxy = serve(GOOD, tls=ca), serve(whole(b"", 407))
-    monkeypatch.setenv("https_proxy", proxy.origin)
-    record = run(server.url, verify=ca_file, api_key=KEY).records[0]
+    record = run(server.url, verify=ca_file, api_key=KEY, proxy=proxy.origin).records[0]
     assert (record.error_kind, record.sent_at, "407" in record.error) == ("connection", None, True)
-    assert [(seen.method, "authorization" in seen.headers) for seen in proxy.requests] == [("CONNECT", False)]
+    assert {(seen.method, "authorization" in seen.headers) for seen in proxy.requests} == {("CONNECT", False)}
 
 
 def test_a_key_from_the_environment_goes_only_to_its_provider(serve, monkeypatch):
@@ -136,7 +181,7 @@ def test_a_credential_is_sent_and_shows_nowhere(plain, place, tmp_path, caplog):
 def test_a_proxys_password_shows_nowhere(serve, monkeypatch):
     proxy = serve(lambda seen: whole(f"{KEY} {seen.headers['proxy-authorization']}".encode(), 407))
     monkeypatch.setenv("http_proxy", proxy.origin.replace("//", f"//user:{KEY}@"))
-    assert run(serve(GOOD).url).records[0].error == "HTTP 407: *** ***"
+    assert run("http://llm.invalid/v1").records[0].error == "HTTP 407: *** ***"
 
 
 def test_a_supplied_client_logs_no_credential(serve, caplog):
@@ -155,7 +200,7 @@ def test_a_supplied_client_logs_no_credential(serve, caplog):
 
 def test_a_redirect_takes_no_credential_along(plain, serve):
     elsewhere = serve(GOOD)
-    plain.serve(whole(b"", 307, location=f"{elsewhere.url}/chat/completions"))
+    plain.serve(whole(b"", 307, location=f"{elsewhere.url}/chat/completions"), lists_models=True)
     assert run(plain.server.url, api_key=KEY).records[0].http_status == 307
     with pytest.raises(lp.ConfigError, match="307"):
         run(plain.server.url, api_key=KEY, model=None)

@@ -5,7 +5,20 @@ import threading
 import zlib
 
 import pytest
-from scripted import CLOSE, DONE, HOLD, RESET, Listed, chat, delta, head, sse, stream, whole
+from scripted import (
+    CLOSE,
+    DONE,
+    HALF_CLOSE_THEN_CLOSE,
+    HOLD,
+    RESET,
+    Listed,
+    chat,
+    delta,
+    head,
+    sse,
+    stream,
+    whole,
+)
 
 import llmperf_sdk as lp
 from llmperf_sdk.http import HTTPBackend
@@ -84,17 +97,19 @@ def test_one_malformed_event_costs_one_request(plain):
     assert (summary.succeeded, summary.errors) == (9, {"protocol": 1})
 
 
-@pytest.mark.parametrize("ending", [CLOSE, RESET])
-def test_a_reused_connection_that_proves_closed_is_replaced(link, ending):
-    first, second = link.run(GOOD, [0.05, ending], GOOD, count=2).records
+@pytest.mark.parametrize("ending", [CLOSE, HALF_CLOSE_THEN_CLOSE])
+def test_a_request_that_the_server_never_read_is_sent_again(link, ending):
+    """The server closes after its reply, when the next request has already arrived. llama.cpp does."""
+    first, second = link.run([*GOOD, 0.05, ending], GOOD, count=2).records
     assert (first.reconnected, second.reconnected, second.status) == (False, True, "ok")
-    assert second.sent_at - first.ended_at >= 0.05
-    assert link.server.connections == 2
+    assert second.sent_at - first.ended_at >= 0.04
+    assert (link.server.connections, len(link.server.requests)) == (2, 2)
 
 
-def test_a_connection_is_replaced_only_once(link):
-    second = link.run(GOOD, [CLOSE], count=2).records[1]
-    assert (second.error_kind, len(link.server.requests)) == ("connection", 3)
+@pytest.mark.parametrize("ending", [[CLOSE], [0.3, CLOSE], [0.3, RESET]])
+def test_a_request_that_the_server_took_and_dropped_fails(link, ending):
+    second = link.run(GOOD, ending, GOOD, count=2).records[1]
+    assert (second.error_kind, second.reconnected, len(link.server.requests)) == ("connection", False, 2)
 
 
 def test_a_server_that_closes_after_each_reply(link):
@@ -107,7 +122,7 @@ def test_a_server_that_hangs_up_on_accepting(transport):
         thread = threading.Thread(target=lambda: [listener.accept()[0].close() for _ in range(64)])
         thread.start()
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        backend = lp.get_backend("openai", url=url, model="m", transport=transport)
+        backend = lp.get_backend("openai", url=url, model="m", server=None, transport=transport)
         result = lp.run(backend, Listed(count=64), lp.Concurrency(64), timeout=10)
         thread.join()
     assert result.summary.errors == {"connection": 64}
@@ -155,3 +170,16 @@ def test_a_dialect_reads_the_same_headers_from_both_transports(serve, transport)
     server = serve(whole({}, X_Tag="a", x_tag="b"))
     result = lp.run(Tagged(url=server.url, transport=transport), Listed(), lp.Concurrency(1))
     assert result.records[0].response_id == "a, b"
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+def test_kernel_timestamps_are_claimed_only_where_they_come(serve, monkeypatch, refuses):
+    def without_stamps(sock, level, option, value, real=socket.socket.setsockopt):
+        if (level, option) != (socket.SOL_SOCKET, 35):
+            real(sock, level, option, value)
+        elif refuses:
+            raise OSError("Protocol not available")
+
+    monkeypatch.setattr(socket.socket, "setsockopt", without_stamps)
+    result = lp.run(lp.get_backend("openai", url=serve(GOOD).url, model="m"), Listed(), lp.Concurrency(1))
+    assert (result.summary.succeeded, result.settings.backend["timestamps"]) == (1, "process")

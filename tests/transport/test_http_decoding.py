@@ -46,7 +46,8 @@ def naive_outcome(status, body):
                 reason = choice.get("finish_reason") or reason
         if (event.get("usage") or {}).get("total_tokens"):
             counts = event["usage"]
-    ok = (reason or (text and b"[DONE]" in lines)) and not any("error" in event for event in events)
+    ended = reason == "length" or (text and (reason or b"[DONE]" in lines))
+    ok = ended and not any("error" in event for event in events)
     return (
         "ok" if ok else "failed",
         text,

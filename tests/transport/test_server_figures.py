@@ -47,7 +47,7 @@ def test_server_metrics_show_the_queue_and_load_back(tmp_path):
     assert (max(s.running for s in samples), max(s.waiting for s in samples)) == (2, 3)
     assert last.cache_hits == sum(record.cached_tokens for record in result.records)
     assert "up to 2 running, up to 3 waiting" in str(result)
-    assert "/metrics" in result.settings.setup_requests[0]
+    assert "/metrics" in result.settings.setup_requests[-1]
     assert lp.load_result(tmp_path / "a") == result
 
 

@@ -1,0 +1,1 @@
+"""Constrained output: compiling a constraint, and checking replies against it."""

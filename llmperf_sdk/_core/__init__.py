@@ -1,0 +1,1 @@
+"""What one run needs. It imports nothing from the rest of the SDK."""

@@ -1,0 +1,88 @@
+"""Counts a reply's output. Live runs, other tools' files and recounting all use this."""
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+from llmperf_sdk._core.clock import Clock
+from llmperf_sdk._core.protocols import Tokenizer
+from llmperf_sdk._core.reply_log import ReplyLog
+from llmperf_sdk._core.results.placement import (
+    CountText,
+    Placement,
+    count_all,
+    place_server_tokens,
+    place_text_tokens,
+    shown_texts,
+    time_per_token,
+)
+from llmperf_sdk._core.results.record import CountedBy, RequestRecord
+
+
+class OutputCounts(TypedDict):
+    """The fields of a record that depend on how its output is counted."""
+
+    output_tokens: int | None
+    output_counted_by: CountedBy | None
+    reasoning_tokens: int | None
+    chunk_tokens: Sequence[int]
+    tpot: float | None
+
+
+def text_counter(tokenizer: Tokenizer | None) -> CountText:
+    return lambda text: None if tokenizer is None else len(tokenizer.encode(text))
+
+
+def count_output(
+    log: ReplyLog, count: CountText, *, ok: bool, other_vocabulary: bool = False
+) -> OutputCounts:
+    """Count the output by the server's word, or else by its text, and place the tokens in the chunks."""
+    tokens = by_server = server_output_tokens(log)
+    if tokens is None and (ok or log.chunk_times):
+        tokens = count_all(shown_texts(log), count)
+    if tokens is None or not log.chunk_times:
+        placement = Placement([], False)
+    elif by_server is None:
+        placement = place_text_tokens(log, tokens, count)
+    else:
+        placement = place_server_tokens(log, tokens, count, other_vocabulary=other_vocabulary)
+    reasoning_tokens = within(log.usage.get("reasoning_tokens"), tokens)
+    if not reasoning_tokens and any(log.reasoning):
+        reasoning_tokens = count("".join(log.reasoning))
+    has_tpot = ok and log.streamed and placement.is_sure
+    return {
+        "output_tokens": tokens,
+        "output_counted_by": counted_by(by_server, tokens),
+        "reasoning_tokens": reasoning_tokens,
+        "chunk_tokens": placement.chunk_tokens,
+        "tpot": time_per_token(log, placement.chunk_tokens) if has_tpot else None,
+    }
+
+
+def within(part: int | None, whole: int | None) -> int | None:
+    """Return a count that is part of another, or None if it is larger, and so cannot be true."""
+    return None if part is not None and whole is not None and part > whole else part
+
+
+def server_output_tokens(log: ReplyLog) -> int | None:
+    """Return the server's count of the output. A zero beside real output is a placeholder."""
+    tokens = log.usage.get("output_tokens")
+    return None if tokens == 0 and log.chunk_times else tokens
+
+
+def counted_by(by_server: int | None, tokens: int | None) -> CountedBy | None:
+    if tokens is None:
+        return None
+    return "tokenizer" if by_server is None else "server"
+
+
+def log_of(record: RequestRecord) -> ReplyLog:
+    """Return what a record kept of its reply, without the server's counts."""
+    log = ReplyLog(Clock(now=lambda: 0.0))
+    log.text, log.reasoning = [record.text or ""], [record.reasoning or ""]
+    log.tool_calls = {n: ([call.name], [call.arguments]) for n, call in enumerate(record.tool_calls)}
+    log.finish_reason, log.chunk_times = record.finish_reason, list(record.chunk_times)
+    if any(record.chunk_chars) and len(record.chunk_chars) == len(record.chunk_times):
+        log.chunk_chars = list(record.chunk_chars)
+    else:
+        log.chunk_chars = [0] * len(record.chunk_times)
+    return log

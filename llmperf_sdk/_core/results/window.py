@@ -1,0 +1,126 @@
+"""The span of a run over which throughput is measured."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from attrs import evolve, frozen
+
+from llmperf_sdk._core.results.arrays import BoolArray, FloatArray, np
+from llmperf_sdk._core.results.columns import Columns, fill_nan, not_nan
+
+ROUNDING = 1e-9
+FEWEST_LATENCIES = 1.5
+"""Sending must last this many median latencies for the load to count as steady."""
+
+
+@frozen
+class Window:
+    """A span of time, in seconds from the start of the run."""
+
+    start: float
+    end: float
+    whole_run: bool = False
+    is_stage: bool = False
+    """A stage's own records all count, even one that left a moment after the stage ended."""
+    is_closed_loop: bool = False
+    filled_at: float = 0.0
+    """Under a timetable: when the server had its usual number of requests. Rates count from then."""
+    warm_at: float = 0.0
+    """When a cold server had answered its first warm-up request. Latencies count from then."""
+    shortest_waits: tuple[float, float] | None = None
+    """The shortest wait for output inside it, of the run's warm-up and of its other requests.
+
+    Every part of the run takes its time in service from these, so that their rates add up to the run's.
+    """
+
+    @property
+    def for_rates(self) -> "Window":
+        return evolve(self, start=max(self.start, self.filled_at))
+
+    @property
+    def length(self) -> float:
+        return self.end - self.start
+
+    def measures(self, records: Columns) -> BoolArray:
+        """Return which requests' latencies count: not those that left while the load was building up."""
+        return ~(records.began_at < max(self.start, self.warm_at) - ROUNDING) | (
+            self.whole_run or self.is_stage
+        )
+
+    def contains(self, moments: FloatArray) -> BoolArray:
+        """Return which moments are inside. Only one edge is, so adjoining windows share nothing."""
+        start = self.start - ROUNDING if self.whole_run else self.start + ROUNDING
+        return (moments > start) & (moments <= self.end + ROUNDING)
+
+    def overlaps(self, records: Columns) -> BoolArray:
+        return (fill_nan(records.sent_at, 0) <= self.end) & (fill_nan(records.ended_at, 0) >= self.start)
+
+    def seconds_inside(self, starts: FloatArray, ends: FloatArray) -> float:
+        """Return the seconds that these spans have inside the window, all together."""
+        return float(np.nansum(np.maximum(0, np.minimum(ends, self.end) - np.maximum(starts, self.start))))
+
+
+def measured(records: Columns, window: Window | None) -> Columns:
+    return records if window is None else records[window.measures(records)]
+
+
+def find_window(
+    records: Columns, warmups: Columns, load: Mapping[str, Any], stopped_at: float | None
+) -> Window | None:
+    """Return the span from the end of warm-up and ramp until sending stopped, or if short, the whole run."""
+    starts, ends, latencies = (v[not_nan(v)] for v in (records.began_at, records.ended_at, records.latency))
+    if not len(starts) or not len(ends):
+        return None
+    ramped = (np.nanmax(part.sent_at[part.in_ramp == 1], initial=0) for part in (records, warmups))
+    ramp = float(max(load.get("ramp", 0.0), *ramped))
+    steady = Window(max(float(starts.min()), ramp), stopped_at or 0.0)
+    if not len(latencies) or steady.length <= 0 or starts.max() < ramp:
+        is_steady = False
+    elif "concurrency" in load:
+        is_steady = steady.length >= FEWEST_LATENCIES * float(np.median(latencies))
+        steady = evolve(steady, is_closed_loop=True)
+    else:  # an overloaded server's latencies are long, but its throughput is steady
+        is_steady = steady.length >= FEWEST_LATENCIES * float(np.median(_service_times(records)))
+        if is_steady and "stages" not in load:
+            steady = _once_filled(steady, records, warmups)
+    window = steady if is_steady else Window(float(starts.min()), float(ends.max()), whole_run=True)
+    return evolve(window, shortest_waits=(_shortest_wait(warmups, window), _shortest_wait(records, window)))
+
+
+def _shortest_wait(records: Columns, window: Window) -> float:
+    inside = records[not_nan(records.sent_at + records.ended_at) & window.for_rates.overlaps(records)].ok
+    return float(fill_nan(inside.first_chunk_at, 0).min()) if inside else 0.0
+
+
+def service_starts(ok: Columns, shortest_wait: float | None = None) -> FloatArray:
+    """Return when the server may have begun on each request: its wait beyond the shortest is left out."""
+    waits = fill_nan(ok.first_chunk_at, 0)
+    if shortest_wait is None:
+        shortest_wait = waits.min() if len(ok) else 0
+    return np.asarray(ok.sent_at + waits - shortest_wait)
+
+
+def _service_times(records: Columns) -> FloatArray:
+    ok = records.ok[not_nan(records.ok.sent_at + records.ok.ended_at)]
+    return np.asarray(ok.ended_at - service_starts(ok)) if ok else np.array([np.inf])
+
+
+def _once_filled(window: Window, records: Columns, warmups: Columns) -> Window:
+    first_due, warm_at = float(np.nanmin(warmups.began_at, initial=window.start)), 0.0
+    if answered := warmups[not_nan(warmups.latency)]:
+        first = answered[np.argsort(answered.ended_at)[:1]]
+        was_cold = first.latency[0] > 3 * np.nanmin(records.latency)
+        if was_cold and first.ended_at[0] < (window.start + window.end) / 2:
+            first_due = warm_at = float(first.ended_at[0])
+    filled_at = first_due + float(np.quantile(_service_times(records), 0.9))
+    return evolve(window, filled_at=min(filled_at, window.end - window.length / 3), warm_at=warm_at)
+
+
+def stage_window(run: Window, seconds: Sequence[float], stage: int, stopped_at: float | None) -> Window:
+    """Return a stage's span, given the lengths of all stages. The run may have stopped inside it."""
+    start = run.start + sum(seconds[: stage - 1])
+    return Window(start, min(start + seconds[stage - 1], stopped_at or run.end), is_stage=True)
+
+
+def last_sent(records: Columns) -> float | None:
+    return float(np.nanmax(records.sent_at)) if not_nan(records.sent_at).any() else None

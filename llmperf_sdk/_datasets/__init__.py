@@ -1,0 +1,1 @@
+"""Workloads from files: the user's own prompts, and traces of real traffic."""

@@ -1,0 +1,42 @@
+"""Opens gzip files, and limits what a packed file may unpack to."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from llmperf_sdk._core.errors import ConfigError
+from llmperf_sdk._core.reading import MAX_FILE_BYTES
+
+_ALWAYS_ALLOWED = 256 * 2**20
+_MAX_RATIO = 100
+
+
+@contextmanager
+def open_gzip(path: Path) -> Iterator[io.BufferedIOBase]:
+    """Open a gzip file. Damage to it raises ConfigError."""
+    try:
+        with gzip.open(path) as stream:
+            yield stream
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise ConfigError(f"{path} is a gzip file that is damaged or cut off: {error}") from None
+
+
+def check_gzip(path: Path) -> None:
+    """Raise ConfigError if a gzip file is damaged or too large. This is far quicker than reading its rows."""
+    with open_gzip(path) as stream:
+        while stream.read(2**20):
+            check_unpacked(path, stream.tell())
+
+
+def check_unpacked(path: Path, size: int) -> None:
+    """Raise ConfigError if this many bytes are more than the file may unpack to."""
+    if size > MAX_FILE_BYTES:
+        raise ConfigError(f"{path} is over the limit of {MAX_FILE_BYTES >> 30} GiB once unpacked")
+    if size > _ALWAYS_ALLOWED and size > _MAX_RATIO * path.stat().st_size:
+        raise ConfigError(
+            f"{path} is over the limit once unpacked, which is {_ALWAYS_ALLOWED >> 20} MiB or {_MAX_RATIO} "
+            "times its size, whichever is more; save it as uncompressed JSON Lines or CSV"
+        )

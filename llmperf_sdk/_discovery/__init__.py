@@ -1,0 +1,1 @@
+"""Finds out all that a run needs from a URL."""

@@ -1,0 +1,1 @@
+"""Generates prompts of exact lengths, and counts their tokens."""

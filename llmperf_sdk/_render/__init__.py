@@ -1,0 +1,1 @@
+"""Shows figures and results as text and HTML."""

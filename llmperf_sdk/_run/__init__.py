@@ -1,0 +1,1 @@
+"""Starts a run, and hands over its result."""

@@ -1,0 +1,62 @@
+"""How many requests the command line and the studies send, where the user has not said."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from llmperf_sdk._core.loads import Concurrency, Load, Rate
+from llmperf_sdk._core.protocols import Workload, picks_its_share
+from llmperf_sdk._core.results.distribution import PERCENTILES, samples_needed
+from llmperf_sdk._core.results.objective import as_objective
+from llmperf_sdk._core.schedule import ClosedStage, stages_of
+from llmperf_sdk._workloads.fresh import Endless
+from llmperf_sdk._workloads.warmup import WithWarmup
+
+REQUESTS_PER_STREAM = 6  # enough for a steady window
+_SECONDS_AT_A_RATE = 10
+_MOST_WARMUP_AT_A_RATE, _MOST_REQUESTS_AT_A_RATE = 1000, 100_000
+
+
+def samples_for(objectives: Iterable[str]) -> int:
+    """Return the sample that the objectives' percentiles need."""
+    statistics = (as_objective(text).metric.partition(".")[2] for text in objectives)
+    return max((samples_needed(PERCENTILES[name]) for name in statistics if name in PERCENTILES), default=0)
+
+
+def requests_needed(load: Load, objectives: Iterable[str]) -> int:
+    """Return the fewest requests that hold the load steady, and decide the objectives."""
+    samples = samples_for(objectives)
+    if isinstance(load, Concurrency):  # a stream's request in the ramp is no sample
+        return max(REQUESTS_PER_STREAM * load.streams, samples and samples + 2 * load.streams)
+    if isinstance(load, Rate):
+        return max(min(math.ceil(_SECONDS_AT_A_RATE * load.per_second), _MOST_REQUESTS_AT_A_RATE), samples)
+    return samples
+
+
+def warmup_for(load: Load, workers: int | str = 1) -> int:
+    """Return a request for each stream, or a second's worth at a rate."""
+    if not (stages := stages_of(load)):
+        # Workers keep one clock, so a replay cannot wait for one of them.
+        return 1 if workers in (1, "auto") else 0
+    if isinstance(first := stages[0], ClosedStage):
+        return first.levels[0][1]
+    return min(math.ceil(first.first_rate), _MOST_WARMUP_AT_A_RATE)
+
+
+def warmed_up(workload: Workload, load: Load, options: Mapping[str, Any]) -> tuple[Workload, dict[str, Any]]:
+    """Return a run's workload and options with a warm-up, unless one was given.
+
+    It takes no rows from a workload that ends, since all of those are meant to be measured.
+    """
+    if options.get("warmup") is not None:
+        return workload, dict(options)
+    warmup = warmup_for(load, options.get("workers", 1))
+    # Wrapping would have each worker make all requests, so one that picks its share must say that it ends.
+    goes_on = (
+        isinstance(workload, Endless)
+        and stages_of(load)
+        and (options.get("duration") or options.get("requests"))
+    )
+    if warmup and not goes_on and (getattr(workload, "finite", False) or not picks_its_share(workload)):
+        workload = WithWarmup(workload, warmup)
+    return workload, {**options, "warmup": warmup}

@@ -1,0 +1,1 @@
+"""Lays results out as typed columns, for exports and for pandas."""

@@ -1,0 +1,1 @@
+"""What the page of each kind of subject holds: its words, tables and choice of plots."""

@@ -1,0 +1,103 @@
+"""An objective is met only on evidence."""
+
+import anyio
+import pytest
+from command_line import llmperf
+from fakes import Calls, Numbered, Queue, Steady, codes, virtual_run
+from made_up import made_up
+
+import llmperf_sdk as lp
+
+ONE = lp.Concurrency(1)
+
+
+@pytest.mark.parametrize(
+    ("backend", "workload", "objective", "reason"),
+    [
+        (Steady(reason="stop"), Numbered(output_tokens=200), "latency.p50 <= 1", "short_outputs"),
+        (Steady(prompt_tokens=500), Numbered(prompt_tokens=4000), "ttft.p50 <= 1", "prompt_count_differs"),
+        (Steady(prompt_tokens=900, cached_tokens=800), Numbered(), "ttft.p50 <= 1", "cache_hits"),
+        (Steady(), Numbered(), "ttft.p99 <= 1", "needs 100"),
+        (Steady(tokens=1), Numbered(), "tpot.p50 <= 1", "no request has"),
+    ],
+)
+def test_a_figure_that_shows_nothing_meets_nothing(backend, workload, objective, reason):
+    result = virtual_run(backend, workload, ONE, requests=20, objectives=[objective])
+    assert (result.summary.objectives_met, reason in result.summary.objectives[0].reason) == (None, True)
+    assert "UNKNOWN: " in str(result)
+    assert result.reassess(objectives=["ttft.p50 <= 1ms"]).summary.objectives_met is False
+
+
+def test_a_percentile_needs_room():
+    verdicts = [made_up([1] * n, objectives=("ttft.p99 <= 1",)).summary.objectives_met for n in (99, 100)]
+    assert verdicts == [None, True]
+
+
+def test_failures_may_hide_the_tail():
+    def verdict(*objectives):
+        return made_up([1] * 80, failed=20, objectives=objectives).summary.objectives_met
+
+    assert (verdict("ttft.p50 <= 1"), verdict("ttft.p90 <= 1")) == (True, None)
+    assert made_up([], failed=20, objectives=("ttft.p50 <= 1",)).summary.objectives_met is None
+
+
+def test_the_hits_of_prompts_that_start_alike_are_real():
+    rows = [f"{'Our own long instructions. ' * 40}{n}" for n in range(30)]
+    backend = Calls(lambda request, reply: _answer(reply, prompt_tokens=300, cached_tokens=280))
+    result = virtual_run(backend, lp.Dataset(rows), ONE, objectives=["ttft.p50 <= 1"])
+    assert ("cache_hits" in codes(result), result.summary.objectives_met) == (True, True)
+
+
+async def _answer(reply, seconds=0.01, **usage):
+    await anyio.sleep(seconds)
+    reply.text("a")
+    reply.finish("length", **{"output_tokens": 1} | usage)
+
+
+class Timed:
+    finite = True
+
+    def requests(self, context):
+        return (lp.Request(str(n), at=n / 120) for n in range(120))
+
+
+@pytest.mark.parametrize(
+    ("workload", "load", "limit"),
+    [
+        (Numbered(), lp.Rate(120, arrivals="constant"), {"duration": 1}),
+        (Timed(), lp.Replay(), {}),
+        (Numbered(), lp.Stages([(lp.Rate(20), 0.5), (lp.Rate(120, arrivals="constant"), 1)]), {}),
+    ],
+)
+def test_a_growing_queue_is_seen_under_every_timetable(workload, load, limit):
+    result = virtual_run(Queue(2, 0.02), workload, load, objectives=["ttft.p90 <= 60"], **limit)
+    assert ("queue_growing" in codes(result), result.summary.objectives_met) == (True, None)
+
+
+def test_replies_that_grow_longer_are_no_queue():
+    async def generate(request, reply):
+        for _ in range(tokens := 2 + int(request.prompt)):
+            await anyio.sleep(0.005)
+            reply.text("a")
+        reply.finish("length", output_tokens=tokens)
+
+    result = virtual_run(Calls(generate), Numbered(), lp.Rate(60, arrivals="constant"), requests=60)
+    assert "queue_growing" not in codes(result)
+
+
+def test_a_cold_start_is_named():
+    assert "cold_start" in codes(virtual_run(Steady(slow={0: 2}), Numbered(20), ONE))
+    assert "cold_start" not in codes(virtual_run(Steady(slow={0: 2}), Numbered(20), ONE, warmup=1))
+
+
+@pytest.mark.parametrize("command", ["run", "sweep"])
+@pytest.mark.parametrize(
+    ("objective", "code"), [("ttft.p50<=60", 0), ("ttft.p50<=0", 4), ("ttft.p99<=60", 5)]
+)
+def test_exit_codes_follow_the_verdict(simulated, command, objective, code):
+    flags = "--tokenizer simulated --prompt-tokens 32 --output-tokens 2 --requests 5".split()
+    done = llmperf(command, "--url", simulated.url, *flags, "--objective", objective)
+    assert (done.returncode, {0: "met", 4: "missed", 5: "unknown"}[code] in done.stdout.lower()) == (
+        code,
+        True,
+    )

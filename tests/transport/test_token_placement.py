@@ -1,0 +1,131 @@
+"""A model makes one token each step. However its server disguises them, a figure is right or unknown."""
+
+from dataclasses import dataclass
+
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from pytest import approx
+from replay import Words, replay
+from scripted import DONE, delta, sse, usage
+
+PREFILL, STEP = 0.2, 0.0097
+
+
+@dataclass
+class Disguise:
+    shown: int = 250
+    hidden_first: int = 0
+    """Tokens before the first that shows: hidden reasoning, or special tokens."""
+    reports_hidden: bool = False
+    markup: int = 0
+    """Tokens that never show, in the middle."""
+    blank_every: int = 0
+    sends_blanks: bool = False
+    per_chunk: int = 1
+    per_flush: int = 1
+    """Chunks that a proxy holds back, and passes on together."""
+    running_count: bool = False
+    end_token: bool = False
+    has_tokenizer: bool = True
+
+
+def tokens_of(it):
+    words = ["" if it.blank_every and n % it.blank_every == 2 else " w" for n in range(it.shown)]
+    half = it.shown // 2
+    return [None] * it.hidden_first + words[:half] + [None] * it.markup + words[half:]
+
+
+def steps_of(it):
+    tokens, steps, chunk, held = tokens_of(it), [PREFILL - STEP], [], []
+    for made, token in enumerate(tokens, 1):
+        steps.append(STEP)
+        if token is not None:
+            chunk.append(token)
+        is_last = made == len(tokens)
+        if chunk and (len(chunk) == it.per_chunk or is_last):
+            text, chunk = "".join(chunk), []
+            count = {"usage": {"prompt_tokens": 5, "completion_tokens": made}} if it.running_count else {}
+            if text or it.sends_blanks:
+                held.append(sse({"choices": [{"index": 0, "delta": {"content": text}}], **count}))
+        if held and (len(held) == it.per_flush or is_last):
+            steps.append(b"".join(held))
+            held = []
+    details = (
+        {"completion_tokens_details": {"reasoning_tokens": it.hidden_first}} if it.reports_hidden else {}
+    )
+    end = delta(finish="stop" if it.end_token else "length") + usage(len(tokens) + it.end_token, **details)
+    return [*steps, STEP * it.end_token, end, DONE]
+
+
+def measured(it):
+    return replay(steps_of(it), tokenizer=Words() if it.has_tokenizer else None).summary
+
+
+@settings(max_examples=100)
+@given(
+    st.builds(
+        Disguise,
+        shown=st.sampled_from([60, 121, 250]),
+        hidden_first=st.sampled_from([0, 0, 1, 15, 150]),
+        reports_hidden=st.booleans(),
+        markup=st.sampled_from([0, 0, 6, 40]),
+        blank_every=st.sampled_from([0, 0, 5, 20]),
+        sends_blanks=st.booleans(),
+        per_chunk=st.sampled_from([1, 1, 3, 8]),
+        per_flush=st.sampled_from([1, 1, 4, 16, 1000]),
+        running_count=st.booleans(),
+        end_token=st.booleans(),
+        has_tokenizer=st.booleans(),
+    )
+)
+@example(Disguise(hidden_first=150, per_chunk=3, has_tokenizer=False))
+def test_each_figure_is_within_three_percent_or_unknown(it):
+    summary = measured(it)
+    assert summary.tpot.p50 in (None, approx(STEP, rel=0.03))
+    if it.shown > 200:  # so that a whole second is spent on output
+        assert summary.peak_output_tokens_per_second in (None, approx(1 / STEP, rel=0.03))
+    assert summary.output_tokens.max == len(tokens_of(it)) + it.end_token
+
+
+@settings(max_examples=30)
+@given(
+    st.sampled_from(
+        [
+            Disguise(hidden_first=150),
+            Disguise(hidden_first=150, reports_hidden=True, has_tokenizer=False),
+            Disguise(markup=40),
+            Disguise(blank_every=5),
+            Disguise(blank_every=5, sends_blanks=True, has_tokenizer=False),
+            Disguise(per_chunk=8),
+            Disguise(per_chunk=8, running_count=True, has_tokenizer=False),
+            Disguise(per_flush=16, has_tokenizer=False),
+            Disguise(shown=5, end_token=True, has_tokenizer=False),
+        ]
+    )
+)
+def test_one_disguise_alone_is_seen_through(it):
+    assert measured(it).tpot.p50 == approx(STEP, rel=0.03)
+
+
+def test_a_first_token_with_no_text_is_output_if_the_running_count_shows_it():
+    def event(text, count):
+        return sse(
+            {"choices": [{"index": 0, "delta": {"content": text}}], "usage": {"completion_tokens": count}}
+        )
+
+    steps = [0.1, event("", 1), 0.38, event(" w" * 19, 20), delta(finish="length"), DONE]
+    (record,) = replay(steps).records
+    assert (record.ttft, record.tpot) == approx((0.1, 0.02))
+
+
+def test_a_reply_that_stops_of_itself_with_no_output_fails():
+    (record,) = replay([delta(""), delta(finish="stop"), usage(1), DONE]).records
+    assert (record.status, record.error_kind) == ("failed", "server")
+
+
+def test_more_cached_tokens_than_the_prompt_has_reach_no_cost():
+    counts = usage(1, 100, prompt_tokens_details={"cached_tokens": 900})
+    result = replay([delta("a"), delta(finish="length"), counts, DONE])
+    priced = result.reassess(prices={"input": 1e6, "cached": 0, "output": 0})
+    assert result.records[0].cached_tokens is None
+    assert priced.summary.cost_per_request in (None, 100)
