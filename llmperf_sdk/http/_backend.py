@@ -1,17 +1,15 @@
 """The base of HTTP backends. A subclass supplies the dialect, and does no I/O."""
 
 import copy
-import os
 import re
 import secrets
 import ssl
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any, ClassVar, Literal, Self, cast
 
-import anyio
 import attrs
 import httpx
 import msgspec
@@ -29,9 +27,11 @@ from llmperf_sdk.http._body import UNSET, encode, fields_set, merged_with
 from llmperf_sdk.http._bulk import reads_in_bulk
 from llmperf_sdk.http._decoder import ResponseDecoder
 from llmperf_sdk.http._framing import Framing
-from llmperf_sdk.http._httpx_transport import Get, HttpxTransport, json_in
+from llmperf_sdk.http._httpx_transport import Get, HttpxTransport
+from llmperf_sdk.http._lookups import Lookups, ask_for_model
 from llmperf_sdk.http._message import Destination, HTTPMessage, addressed, own_destination
 from llmperf_sdk.http._prometheus import POWER_SERIES, MetricsPage, WantedSeries, selectors
+from llmperf_sdk.http._provider import locate
 from llmperf_sdk.http._reads import PlainEvents
 from llmperf_sdk.http._refusals import OVERLOAD
 from llmperf_sdk.http._server_info import Asking, Route, ServerInfo
@@ -39,9 +39,7 @@ from llmperf_sdk.http._signed import BlockingGet, send_signed, signing, signing_
 from llmperf_sdk.http._tuned_transport import TunedTransport, why_not_tuned
 from llmperf_sdk.http._unlogged import as_ours, unlogged
 
-_MAX_MODELS_SHOWN = 12
 _FEWEST_IN_BULK = 16  # a shorter reply is decoded sooner event by event
-_OPTIONAL_LOOKUP_SECONDS = 1.5
 
 
 class HTTPBackend(ABC):
@@ -157,7 +155,7 @@ class HTTPBackend(ABC):
         )
         self._refuse_unsupported(self._defaults)
         self._default_settings = {name: getattr(self._defaults, name) for name in fields_set(self._defaults)}
-        self._url, key = self._locate(url, api_key)
+        self._url, key = locate(self, url, api_key)
         self._url, self._named_route = endpoint.without_route(self._url, self.routes)
         self._for_model: dict[str, Self] = {}
         given = endpoint.clean_headers(headers or {}) | endpoint.basic_auth(self._url)
@@ -437,7 +435,7 @@ class HTTPBackend(ABC):
             raise ConfigError(f'transport="tuned" does not work with {obstacle}; use "auto" or "httpx"')
         async with AsyncExitStack() as stack:
             fallback, get = session._open_httpx(stack)
-            await session._run_lookups(get)
+            await session._look_up(get)
             session._check_named_route()
             if readers := [session._open_page(url, stack) for url in self._metrics_urls]:
                 session.read_metrics = lambda: join_pages([read() for read in readers])
@@ -497,26 +495,6 @@ class HTTPBackend(ABC):
     def _note(self, setup_request: str) -> None:
         self._setup_requests += (self._credentials(setup_request),)
 
-    def _locate(self, url: str | None, api_key: str | None) -> tuple[httpx.URL, str | None]:
-        """Return the URL and the key. A key from the environment goes only to its provider's address."""
-        homes = [endpoint.parse_url(self.default_url)] if self.default_url else []
-        if configured := os.environ.get(self.url_variable or ""):
-            try:
-                homes.insert(0, endpoint.parse_url(configured))
-            except ConfigError as error:
-                if not url:
-                    raise ConfigError(f"{self.url_variable}: {error}") from None
-        if url is not None and not str(url).strip():  # such as a shell variable that was not set
-            raise ConfigError("url is empty; give the server's address, or leave url out for the provider's")
-        if not url and not homes:
-            raise ConfigError(f"the {self.name} backend needs a url")
-        address = endpoint.parse_url(url) if url else homes[0]
-        if api_key is None and endpoint.origin(address) in map(endpoint.origin, homes):
-            api_key = os.environ.get(self.key_variable or "")
-        if api_key and not (api_key.strip().isascii() and api_key.strip().isprintable()):
-            raise ConfigError("the API key must be printable ASCII text on one line")
-        return address, api_key and api_key.strip()
-
     def _refuse_unsupported(self, request: Request) -> None:
         used = fields_set(request)
         if request.prompt is not None and not isinstance(request.prompt, str):
@@ -526,48 +504,18 @@ class HTTPBackend(ABC):
         if used and (refused := [name for name in used if name not in self.supports]):
             raise ConfigError(f"the {self.name} backend, as it is set up, cannot send {' or '.join(refused)}")
 
-    async def _run_lookups(self, get: Get) -> None:
-        answers = {}
-        if self.model is None and (path := self.models_path) is not None:
-            answers[path] = await self._look_up(get, path, self._take_only_model, "no model was named")
-        for path, take in self.lookups().items():
-            answers[path] = await self._look_up(get, path, take, "an option needs the server's settings")
-        for path, take in self.optional_lookups().items():
-            if path not in answers:
-                with anyio.move_on_after(_OPTIONAL_LOOKUP_SECONDS), suppress(ConfigError):
-                    answers[path] = await self._look_up(get, path, lambda answer: None, "")
-            take(answers.get(path))
+    async def _look_up(self, get: Get) -> None:
+        def get_path(path: str) -> Awaitable[httpx.Response]:
+            self._note(f"GET {path}")
+            return get(self._url_of(path), self._headers)
 
-    async def _look_up(self, get: Get, path: str, take: Callable[[Any], None], why: str) -> Any:
-        url = self._url_of(path)
-        self._note(f"GET {path}")
-        failed = f"{why}, and asking {self._credentials.url(str(url))} failed"
-        remedy = "Check the URL and the API key"
-        if path == self.models_path:
-            remedy += ", or name the model"
-        try:
-            answer = json_in(await get(url, self._headers))
-        except ConfigError as error:
-            raise ConfigError(self._credentials(f"{failed}: {error}{self.url_hint}. {remedy}")) from None
-        try:
-            take(answer)
-        except (AttributeError, LookupError, TypeError):
-            raise ConfigError(
-                f"{failed}: the answer has another form than this service's. {remedy}"
-            ) from None
-        return answer
+        await Lookups(self, get_path, self._url_of, self._credentials).run(self._take_models)
 
-    def _take_only_model(self, listing: Any) -> None:
-        names = list(map(str, self.model_names(listing)))
-        if len(names) != 1:
-            shown = ", ".join(
-                names if len(names) <= _MAX_MODELS_SHOWN else [*names[:_MAX_MODELS_SHOWN], "..."]
-            )
-            self._why_no_model = f"name the model: the server has {len(names)}: {shown}".removesuffix(": ")
-            if not names:  # with several, each request may yet name its own
-                raise ConfigError(self._why_no_model)
-        else:
+    def _take_models(self, names: list[str]) -> None:
+        if len(names) == 1:
             self.model = names[0]
+        else:  # each request may yet name its own
+            self._why_no_model = ask_for_model(names)
 
     def _pages_in(self, metrics: bool | str | Sequence[bool | str]) -> list[httpx.URL]:
         pages = [page for page in ([metrics] if isinstance(metrics, bool | str) else metrics) if page]
