@@ -10,12 +10,14 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Coroutine, Generator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial, wraps
 from os import PathLike
 from typing import Any, Generic, ParamSpec, TypeVar, get_args
 
 import anyio
+import anyio.to_thread
 from attrs import frozen
 
 from llmperf_sdk._core.engine.callbacks import wait_in_thread
@@ -191,8 +193,11 @@ def asynchronous(name: str, make_study: Callable[P, Study[T]]) -> Callable[P, Co
 
     @wraps(make_study)
     async def run_study(*arguments: P.args, **options: P.kwargs) -> T:
-        with _driving(make_study(*arguments, **options)) as driver:
-            for task in driver.tasks():
+        # Steps summarize, fit and read files, which would stall the caller's loop. They get a pool, since
+        # leaving it waits for a step that a cancellation cut into.
+        with _driving(make_study(*arguments, **options)) as driver, ThreadPoolExecutor(1) as pool:
+            tasks = driver.tasks()
+            while task := await anyio.to_thread.run_sync(pool.submit(lambda: next(tasks, None)).result):
                 if isinstance(task, RunWanted):
                     with driver.making(task, anyio.current_time) as (workload, run_options):
                         driver.last_run = await arun(task.backend, workload, task.load, **run_options)

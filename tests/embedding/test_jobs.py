@@ -162,3 +162,34 @@ def test_cancelling_an_async_study_leaves_no_task_behind():
         return task.cancelled(), asyncio.all_tasks() - {asyncio.current_task()}
 
     assert asyncio.run(main()) == (True, set())
+
+
+class SlowToDescribe(Numbered):
+    """Holds up a search's first step, which stores the plan, until ``gate`` is set."""
+
+    def __init__(self):
+        super().__init__()
+        self.waiting, self.gate, self.was_let_through = threading.Event(), threading.Event(), []
+
+    def describe(self):
+        if not self.waiting.is_set():
+            self.waiting.set()
+            self.was_let_through.append(self.gate.wait(10))
+        return {}
+
+
+@pytest.mark.parametrize("cancels", [False, True])
+def test_the_callers_loop_goes_on_between_the_runs_of_a_study(cancels, tmp_path):
+    workload = SlowToDescribe()
+    options = {"by": "concurrency", "highest": 1, "duration": 0.1, "out": tmp_path}
+
+    async def main():
+        task = asyncio.create_task(lp.afind_capacity(Steady(), workload, ["ttft.p50 <= 9"], **options))
+        await asyncio.to_thread(workload.waiting.wait)
+        if cancels:
+            task.cancel()
+        workload.gate.set()
+        await asyncio.wait([task])
+        return task.cancelled() or task.result().stopped_by
+
+    assert (asyncio.run(main()), workload.was_let_through) == (cancels or "highest", [True])
