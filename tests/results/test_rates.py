@@ -1,7 +1,7 @@
 """Rates against arithmetic: a closed loop obeys Little's law, and a healthy server keeps up with a rate."""
 
 import pytest
-from fakes import Numbered, Steady, codes, virtual_run
+from fakes import Numbered, Queue, Steady, codes, virtual_run
 from pytest import approx
 
 import llmperf_sdk as lp
@@ -27,3 +27,14 @@ def test_a_rate_that_the_server_keeps_up_with_is_the_throughput(latencies):
     result = virtual_run(Steady(0.1, 0.1, 4), Numbered(), load, duration=0.4 * latencies)
     rates = (result.summary.requests_per_second, result.summary.output_tokens_per_second)
     assert (rates, codes(result)) == (approx((100, 400), rel=0.03), {"too_few_samples"})
+
+
+@pytest.mark.parametrize("rate", [60, 100, 200])
+@pytest.mark.parametrize("warmup_seconds", [0, 1, 3])
+@pytest.mark.parametrize("seconds", [1, 2, 5])
+def test_a_backlog_from_the_warm_up_leaves_the_throughput_as_it_is(rate, warmup_seconds, seconds):
+    load = lp.Rate(rate, arrivals="constant")
+    result = virtual_run(Queue(2, 0.04), Numbered(), load, duration=seconds, warmup=warmup_seconds * rate)
+    summary = result.summary
+    assert (summary.requests_per_second, summary.output_tokens_per_second) == approx((50, 50), rel=0.03)
+    assert "short_window" not in codes(result)

@@ -38,14 +38,11 @@ class Traffic:
         return [part.ok for part in self.sent]
 
     def for_each_success(self, amounts: Callable[[Columns], AnyArray]) -> Work:
-        shortest_waits = self.window.shortest_waits or [None] * len(self.ok)
-        for part, shortest_wait in zip(self.ok, shortest_waits, strict=True):
-            part = part[self.window.overlaps(part)]
-            yield (
-                part.sent_at if self.window.is_closed_loop else service_starts(part, shortest_wait),
-                part.ended_at,
-                amounts(part),
-            )
+        window = self.window
+        for part in self.ok:
+            part = part[window.overlaps(part)]
+            starts = part.sent_at if window.is_closed_loop else service_starts(part, window.shortest_wait)
+            yield starts, part.ended_at, amounts(part)
 
 
 def completions(traffic: Traffic) -> Work:

@@ -27,10 +27,10 @@ class Window:
     """Under a timetable: when the server had its usual number of requests. Rates count from then."""
     warm_at: float = 0.0
     """When a cold server had answered its first warm-up request. Latencies count from then."""
-    shortest_waits: tuple[float, float] | None = None
-    """The shortest wait for output inside it, of the run's warm-up and of its other requests.
+    shortest_wait: float = 0.0
+    """The run's shortest wait for output. Any wait beyond it is taken to be spent in a queue.
 
-    Every part of the run takes its time in service from these, so that their rates add up to the run's.
+    All parts of the run share it, warm-up too. With one each, their times in service would overlap.
     """
 
     @property
@@ -73,36 +73,38 @@ def find_window(
         return None
     ramped = (np.nanmax(part.sent_at[part.in_ramp == 1], initial=0) for part in (records, warmups))
     ramp = float(max(load.get("ramp", 0.0), *ramped))
-    steady = Window(max(float(starts.min()), ramp), stopped_at or 0.0)
+    wait = _shortest_wait(records, warmups)
+    steady = Window(max(float(starts.min()), ramp), stopped_at or 0.0, shortest_wait=wait)
     if not len(latencies) or steady.length <= 0 or starts.max() < ramp:
         is_steady = False
     elif "concurrency" in load:
         is_steady = steady.length >= FEWEST_LATENCIES * float(np.median(latencies))
         steady = evolve(steady, is_closed_loop=True)
     else:  # an overloaded server's latencies are long, but its throughput is steady
-        is_steady = steady.length >= FEWEST_LATENCIES * float(np.median(_service_times(records)))
+        is_steady = steady.length >= FEWEST_LATENCIES * float(np.median(_service_times(records, wait)))
         if is_steady and "stages" not in load:
             steady = _once_filled(steady, records, warmups)
-    window = steady if is_steady else Window(float(starts.min()), float(ends.max()), whole_run=True)
-    return evolve(window, shortest_waits=(_shortest_wait(warmups, window), _shortest_wait(records, window)))
+    whole = Window(float(starts.min()), float(ends.max()), whole_run=True, shortest_wait=wait)
+    return steady if is_steady else whole
 
 
-def _shortest_wait(records: Columns, window: Window) -> float:
-    inside = records[not_nan(records.sent_at + records.ended_at) & window.for_rates.overlaps(records)].ok
-    return float(fill_nan(inside.first_chunk_at, 0).min()) if inside else 0.0
+def _shortest_wait(*parts: Columns) -> float:
+    waits = np.concatenate([fill_nan(_served(part).first_chunk_at, 0) for part in parts])
+    return float(waits.min()) if len(waits) else 0.0
 
 
-def service_starts(ok: Columns, shortest_wait: float | None = None) -> FloatArray:
+def _served(records: Columns) -> Columns:
+    return records[records.has("status", "ok") & not_nan(records.sent_at + records.ended_at)]
+
+
+def service_starts(ok: Columns, shortest_wait: float) -> FloatArray:
     """Return when the server may have begun on each request: its wait beyond the shortest is left out."""
-    waits = fill_nan(ok.first_chunk_at, 0)
-    if shortest_wait is None:
-        shortest_wait = waits.min() if len(ok) else 0
-    return np.asarray(ok.sent_at + waits - shortest_wait)
+    return np.asarray(ok.sent_at + fill_nan(ok.first_chunk_at, 0) - shortest_wait)
 
 
-def _service_times(records: Columns) -> FloatArray:
-    ok = records.ok[not_nan(records.ok.sent_at + records.ok.ended_at)]
-    return np.asarray(ok.ended_at - service_starts(ok)) if ok else np.array([np.inf])
+def _service_times(records: Columns, shortest_wait: float) -> FloatArray:
+    ok = _served(records)
+    return np.asarray(ok.ended_at - service_starts(ok, shortest_wait)) if ok else np.array([np.inf])
 
 
 def _once_filled(window: Window, records: Columns, warmups: Columns) -> Window:
@@ -112,14 +114,15 @@ def _once_filled(window: Window, records: Columns, warmups: Columns) -> Window:
         was_cold = first.latency[0] > 3 * np.nanmin(records.latency)
         if was_cold and first.ended_at[0] < (window.start + window.end) / 2:
             first_due = warm_at = float(first.ended_at[0])
-    filled_at = first_due + float(np.quantile(_service_times(records), 0.9))
+    filled_at = first_due + float(np.quantile(_service_times(records, window.shortest_wait), 0.9))
     return evolve(window, filled_at=min(filled_at, window.end - window.length / 3), warm_at=warm_at)
 
 
 def stage_window(run: Window, seconds: Sequence[float], stage: int, stopped_at: float | None) -> Window:
     """Return a stage's span, given the lengths of all stages. The run may have stopped inside it."""
     start = run.start + sum(seconds[: stage - 1])
-    return Window(start, min(start + seconds[stage - 1], stopped_at or run.end), is_stage=True)
+    end = min(start + seconds[stage - 1], stopped_at or run.end)
+    return Window(start, end, is_stage=True, shortest_wait=run.shortest_wait)
 
 
 def last_sent(records: Columns) -> float | None:
