@@ -67,17 +67,18 @@ def inputs(traffic: Traffic) -> Work:
 def good_tokens(traffic: Traffic) -> Work:
     if traffic.window.is_closed_loop:
         return traffic.for_each_success(lambda part: part.output_tokens)
-    return tokens_as_made(traffic.ok)
+    return tokens_as_made(traffic.ok, traffic.window)
 
 
 def failed_tokens(traffic: Traffic) -> Work:
-    return tokens_as_made(part[~part.has("status", "ok") & (part.chunks > 0)] for part in traffic.sent)
+    failed = (part[~part.has("status", "ok") & (part.chunks > 0)] for part in traffic.sent)
+    return tokens_as_made(failed, traffic.window)
 
 
-def tokens_as_made(parts: Iterable[Columns]) -> Work:
+def tokens_as_made(parts: Iterable[Columns], window: Window) -> Work:
     """Yield output tokens by when they were made. Several that arrive at once were made since the last."""
     for part in parts:
-        sent_at, tpot = part.sent_at, fill_nan(part.tpot, np.inf)
+        sent_at, tpot = part.sent_at, part.tpot
         for rows, times, tokens in part.each_chunk():
             if not len(rows):
                 continue
@@ -92,7 +93,9 @@ def tokens_as_made(parts: Iterable[Columns]) -> Work:
                 times[arrivals],
                 np.add.reduceat(tokens, arrivals, dtype=float),
             )
-            at_its_pace = np.maximum(0, ends - np.maximum(tokens, 1) * tpot[rows])
+            # With no pace to go by, the first tokens took the time in service, and none of that in a queue.
+            making = fill_nan(np.maximum(tokens, 1) * tpot[rows], window.shortest_wait)
+            at_its_pace = np.maximum(0, ends - making)
             starts = np.where(opens_reply[arrivals], at_its_pace, np.roll(ends, 1))
             yield sent_at[rows] + np.where(tokens > 1, starts, ends), sent_at[rows] + ends, tokens
         # Tokens that show nothing, such as the end token, are known to have arrived by the end of the stream.
@@ -142,7 +145,8 @@ def peak_per_second(traffic: Traffic, mean: float | None) -> float | None:
     )
     if unplaced > _UNPLACED_SHARE * sum(part.output_tokens.sum() for part in traffic.ok):
         return None
-    most = float(totals_by_step(tokens_as_made(traffic.ok), traffic.window)[:whole_seconds].max())
+    made = tokens_as_made(traffic.ok, traffic.window)
+    most = float(totals_by_step(made, traffic.window)[:whole_seconds].max())
     return None if np.isnan(most) else max(most, mean)  # a few whole seconds may all miss the busiest part
 
 

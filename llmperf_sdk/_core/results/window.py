@@ -24,7 +24,7 @@ class Window:
     """A stage's own records all count, even one that left a moment after the stage ended."""
     is_closed_loop: bool = False
     filled_at: float = 0.0
-    """Under a timetable: when the server had its usual number of requests. Rates count from then."""
+    """When the server had its usual number of requests, and its usual queue. Rates count from then."""
     warm_at: float = 0.0
     """When a cold server had answered its first warm-up request. Latencies count from then."""
     shortest_wait: float = 0.0
@@ -79,7 +79,7 @@ def find_window(
         is_steady = False
     elif "concurrency" in load:
         is_steady = steady.length >= FEWEST_LATENCIES * float(np.median(latencies))
-        steady = evolve(steady, is_closed_loop=True)
+        steady = _once_all_served(evolve(steady, is_closed_loop=True), load["concurrency"], warmups, records)
     else:  # an overloaded server's latencies are long, but its throughput is steady
         is_steady = steady.length >= FEWEST_LATENCIES * float(np.median(_service_times(records, wait)))
         if is_steady and "stages" not in load:
@@ -89,8 +89,13 @@ def find_window(
 
 
 def _shortest_wait(*parts: Columns) -> float:
-    waits = np.concatenate([fill_nan(_served(part).first_chunk_at, 0) for part in parts])
+    waits = np.concatenate([_waits(_served(part)) for part in parts])
     return float(waits.min()) if len(waits) else 0.0
+
+
+def _waits(ok: Columns) -> FloatArray:
+    """Return how long each request waited for the first sign of work. Some show none before their end."""
+    return np.asarray(np.fmin(np.fmin(ok.first_chunk_at, ok.ttft), ok.ended_at - ok.sent_at))
 
 
 def _served(records: Columns) -> Columns:
@@ -99,12 +104,27 @@ def _served(records: Columns) -> Columns:
 
 def service_starts(ok: Columns, shortest_wait: float) -> FloatArray:
     """Return when the server may have begun on each request: its wait beyond the shortest is left out."""
-    return np.asarray(ok.sent_at + fill_nan(ok.first_chunk_at, 0) - shortest_wait)
+    return np.asarray(ok.sent_at + _waits(ok) - shortest_wait)
 
 
 def _service_times(records: Columns, shortest_wait: float) -> FloatArray:
     ok = _served(records)
     return np.asarray(ok.ended_at - service_starts(ok, shortest_wait)) if ok else np.array([np.inf])
+
+
+def _once_all_served(window: Window, streams: int, *parts: Columns) -> Window:
+    """Let a closed loop's rates count once each stream's first request is in service.
+
+    Those met a shorter queue than any later one, so their pace is more than the server sustains.
+    """
+    served = [_served(part) for part in parts]
+    first = np.argsort(np.concatenate([ok.sent_at for ok in served]), kind="stable")[:streams]
+    starts = np.concatenate([service_starts(ok, window.shortest_wait) for ok in served])
+    return _filled(window, float(starts[first].max(initial=0)))
+
+
+def _filled(window: Window, moment: float) -> Window:
+    return evolve(window, filled_at=min(moment, window.end - window.length / 3))
 
 
 def _once_filled(window: Window, records: Columns, warmups: Columns) -> Window:
@@ -115,7 +135,7 @@ def _once_filled(window: Window, records: Columns, warmups: Columns) -> Window:
         if was_cold and first.ended_at[0] < (window.start + window.end) / 2:
             first_due = warm_at = float(first.ended_at[0])
     filled_at = first_due + float(np.quantile(_service_times(records, window.shortest_wait), 0.9))
-    return evolve(window, filled_at=min(filled_at, window.end - window.length / 3), warm_at=warm_at)
+    return _filled(evolve(window, warm_at=warm_at), filled_at)
 
 
 def stage_window(run: Window, seconds: Sequence[float], stage: int, stopped_at: float | None) -> Window:

@@ -44,7 +44,8 @@ def timeline(result: Result) -> Plot | None:
     if not (window := data_of(result).window) or not (sent := sum(map(len, spans))):
         return None
     starts, ends = (np.concatenate([getattr(part, at) for part in spans]) for at in ("sent_at", "ended_at"))
-    whole = Window(min(window.start, starts.min()), max(window.end, ends.max()), whole_run=True)
+    first, last = min(window.start, starts.min()), max(window.end, ends.max())
+    whole = Window(first, last, whole_run=True, shortest_wait=window.shortest_wait)
     if whole.length <= 0:
         return None
     edges = np.linspace(whole.start, whole.end, int(np.clip(sent // 8, 10, _MOST_STEPS)) + 1)
@@ -133,7 +134,7 @@ def _times(result: Result, ok: Columns) -> Iterator[Trace]:
 def _throughput(ok: Sequence[Columns], whole: Window, edges: FloatArray) -> Iterator[Trace]:
     if any(ok) and tokens_have_times(ok):
         step = whole.length / (len(edges) - 1)
-        tokens = totals_by_step(tokens_as_made(ok), whole, step * (1 + 1e-9))
+        tokens = totals_by_step(tokens_as_made(ok, whole), whole, step * (1 + 1e-9))
         if not_nan(tokens).all():
             yield _steps("output tokens/s", edges, tokens / step, color(2), "tokens/s")
 
