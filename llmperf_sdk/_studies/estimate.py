@@ -65,14 +65,14 @@ def _chance_to_hold(
     shares = np.array([score.mean() if len(score) else 0.0 for score in scores])
     allowed = _allowed_share(goal, float(np.median(sizes)))
     # Neighbours in a queue miss together, and no curve is exact, so a trial counts for less than its size.
-    weights = np.minimum(sizes / _dispersion(scores, allowed), 2 * np.sqrt(sizes))
+    weights = np.minimum(sizes / _dispersion(scores, allowed), np.sqrt(sizes))
     logs, luck = np.log([load.level for load in loads]), np.array([load.luck for load in loads])
     steepest = max(_STEEPEST, 3 / max(float(np.median(luck)), 0.01))
     slope = np.geomspace(_GENTLEST, steepest, 12)[:, None, None]
     floor = allowed * np.array(_FLOORS)[:, None]
-    # A long run has busier spells than its average, and they raise its share more than quiet ones lower it.
-    spells = np.minimum(slope * luck**2 / 2, 1.5 * luck)
-    odds = slope * (logs - spells - grid[:, None, None, None]) + np.log((allowed - floor) / (1 - allowed))
+    # A long run averages over busy and quiet spells, which flattens its curve by this factor.
+    flatter = np.sqrt(1 + np.pi / 8 * (slope * luck) ** 2)
+    odds = slope * (logs - grid[:, None, None, None]) + flatter * np.log((allowed - floor) / (1 - allowed))
     expected = floor + (1 - floor) / (1 + np.exp(-np.clip(odds, -12, 12)))
     fit = (weights * (shares * np.log(expected) + (1 - shares) * np.log1p(-expected))).sum(axis=-1)
     density = np.exp(fit - fit.max()).sum(axis=(1, 2))

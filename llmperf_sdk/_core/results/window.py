@@ -79,7 +79,8 @@ def find_window(
         is_steady = False
     elif "concurrency" in load:
         is_steady = steady.length >= FEWEST_LATENCIES * float(np.median(latencies))
-        steady = _once_all_served(evolve(steady, is_closed_loop=True), load["concurrency"], warmups, records)
+        streams = int(load["concurrency"])
+        steady = _once_all_served(evolve(steady, is_closed_loop=True), streams, warmups, records)
     else:  # an overloaded server's latencies are long, but its throughput is steady
         is_steady = steady.length >= FEWEST_LATENCIES * float(np.median(_service_times(records, wait)))
         if is_steady and "stages" not in load:
