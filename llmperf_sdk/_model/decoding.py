@@ -10,6 +10,7 @@ from llmperf_sdk._model.regression import fit_costs, robust_spread
 from llmperf_sdk._model.steps import Steps
 
 _FEWEST, _ENOUGH_IN_A_BIN, _MOST_IN_A_BIN = 5, 20, 500
+_FEWEST_SURE = 3
 _BIN_RATIO = 1.15
 _LEAST_TOLERANCE = 0.08
 _FURTHEST_REACH = 4  # how far below the batches that were seen a line still holds, in their range
@@ -37,14 +38,14 @@ class Decoding:
 def fit_decoding(steps: Steps) -> Decoding | None:
     """Return the fit, or None if no step only decoded.
 
-    Steps with no request waiting surely had no prompt. The others join them if they were as quick.
+    It begins with the steps that surely had no prompt. The others join them if they were as quick.
     """
     seconds = steps.seconds / steps.rounds
     usable = not_nan(seconds) & (steps.streams > 0) & ~steps.ends_a_prompt
     if not usable.any():
         return None
-    sure = usable & (steps.waiting == 0)
-    if sure.sum() < _FEWEST:
+    sure = usable & ((steps.waiting == 0) | _held_back_prompts(steps, usable))
+    if sure.sum() < _FEWEST_SURE:
         sure = usable & (seconds <= np.quantile(seconds[usable], 0.75))
     clean, noise = sure, 0.0
     for _ in range(3):
@@ -60,6 +61,19 @@ def fit_decoding(steps: Steps) -> Decoding | None:
         knows_lone_step=bool(fewest - 1 <= _FURTHEST_REACH * (most - fewest)),
         drift=np.zeros(len(seconds)),
     )
+
+
+def _held_back_prompts(steps: Steps, usable: BoolArray) -> BoolArray:
+    """Return the steps of the largest batch, if they are too quick to have worked on those who waited.
+
+    A full server always has some waiting. A part of a prompt fills its step, and so takes on average at
+    least half as long as a step that ends one.
+    """
+    seconds = steps.seconds
+    largest = usable & (steps.streams == steps.streams[usable].max())
+    endings = seconds[steps.ends_a_prompt & not_nan(seconds)]
+    too_quick = seconds < (np.median(endings) / 2 if len(endings) else 0)
+    return np.asarray(largest & too_quick & (too_quick[largest].mean() > 0.5))
 
 
 def with_drift(decoding: Decoding, steps: Steps, prefills: BoolArray) -> Decoding:

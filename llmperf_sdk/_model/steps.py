@@ -10,6 +10,8 @@ from llmperf_sdk._core.results.columns import Columns, fill_nan, not_nan
 
 _SAME_STEP = 0.15  # of a short gap: arrivals that are closer belong together
 _SPLIT_STEP = 0.5
+_MOST_OVER_DECODING = 4
+_MOST_SHORTENED = 5  # a run's last few gaps may be tiny because they were read late
 _LONGEST_WITHOUT_GAPS = 0.003
 _FEWEST_TO_JUDGE = 30
 
@@ -101,8 +103,7 @@ def find_steps(parts: Sequence[Columns], offsets: Sequence[float]) -> Steps | No
     )
     if not (batches := list(_batches(parts, sent))):
         return None
-    gaps = np.concatenate([chunks.gaps[:: len(batches) // 4 * 2 + 1] for chunks in batches])
-    short_gap = float(np.quantile(gaps[gaps > 0], 0.25)) if gaps.any() else _LONGEST_WITHOUT_GAPS
+    short_gap = _short_gap(batches)
     ends = _bursts(batches, _SAME_STEP * short_gap)
     for chunks in batches:
         chunks.step = (np.searchsorted(ends, chunks.moments, "right") - 1).astype(np.int32)
@@ -142,6 +143,20 @@ def find_steps(parts: Sequence[Columns], offsets: Sequence[float]) -> Steps | No
         tokens_an_arrival=float(made.sum() / max(streams.sum(), 1)),
         tokens_a_chunk=float(made.sum() / max(arrivals, 1)),
     )
+
+
+def _short_gap(batches: Sequence[_Chunks]) -> float:
+    """Return a short gap between a stream's chunks, by which steps are told apart."""
+    gaps = np.concatenate([chunks.gaps[:: len(batches) // 4 * 2 + 1] for chunks in batches])
+    if not gaps.any():
+        return _LONGEST_WITHOUT_GAPS
+    short = float(np.quantile(gaps[gaps > 0], 0.25))
+    # If prompts fill nearly every step, only those after the last prompt show decoding, and must stay apart.
+    last_prompt = max(chunks.moments[chunks.openings].max() for chunks in batches)
+    late = (chunks for chunks in batches if chunks.moments.max() > last_prompt)
+    after = np.concatenate([[], *(chunks.gaps[chunks.moments > last_prompt] for chunks in late)])
+    decoding = float(np.median(after[after > 0])) if after.any() else short
+    return float(np.clip(_MOST_OVER_DECODING * decoding, short / _MOST_SHORTENED, short))
 
 
 def _new_tokens(part: Columns) -> FloatArray:

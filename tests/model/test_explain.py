@@ -46,6 +46,29 @@ def test_shares_are_true_on_another_scheduler(situation, scheduler):
     assert_true_shares(lp.explain(result), result, server.truth)
 
 
+class Serial(Engine):
+    """Gains nothing from a batch, as on one CPU thread."""
+
+    def seconds(self, streams, context, prefill):
+        return 0.001 + streams * 0.02 + prefill * 0.005
+
+
+@pytest.mark.parametrize(
+    ("limits", "lengths", "streams", "seed"),
+    [
+        pytest.param({"seats": 3}, (40, 16), 6, 9, id="some always wait beside the full batch"),
+        *(
+            pytest.param({"budget": 32}, (200, 10), 8, seed, id=f"prompts fill nearly every step {seed}")
+            for seed in range(3)
+        ),
+    ],
+)
+def test_shares_are_true_when_few_steps_show_plain_decoding(limits, lengths, streams, seed):
+    server = OtherServer(Serial(**limits))
+    result = virtual_run(server, workload(*lengths, seed), lp.Concurrency(streams), requests=4 * streams)
+    assert_true_shares(lp.explain(result), result, server.truth)
+
+
 @pytest.mark.heavy
 def test_shares_agree_with_the_simulators_log(tmp_path):
     limits = {"max_batch": 8, "step_tokens": 128, "kv_tokens": 1000, "decode_per_token": 0.01}
