@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
@@ -46,7 +47,11 @@ def test_the_walkthrough(llama_cpp, ollama, tmp_path, monkeypatch):
     first, second = map(lp.load_result, ["llama.jsonl", "ollama.jsonl"])
     assert (measured, compared, sized) == (0, 0, 0)
     assert [record.server_prompt_tokens for record in first.records] == [40] * 10
-    assert [abs(record.server_prompt_tokens - 40) <= 2 for record in second.records] == [True] * 10
+    # With no tokenizer, single prompts stray by the words that they drew, and the result must say how far.
+    errors = [record.server_prompt_tokens / 40 - 1 for record in second.records]
+    (approximate,) = (finding for finding in second.findings if finding.code == "prompts_approximate")
+    assert abs(fmean(errors)) <= 0.05
+    assert f"from {min(errors):+.1%} to {max(errors):+.1%}" in approximate.message
     told = [run.settings.backend["server_info"] for run in (first, second)]
     assert [(info["kind"], info.get("slots"), info["context_tokens"]) for info in told] == [
         ("llama.cpp", 4, 1024),
