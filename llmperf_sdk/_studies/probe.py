@@ -29,7 +29,7 @@ from llmperf_sdk._studies.probe_plan import MOST_CHECKED, Experiments, Unsuitabl
 from llmperf_sdk._studies.probe_runs import OutOfTime, ProbeRuns, Shape, failure_of
 
 _CHECKED = [f"{metric}.{statistic}" for metric in ("latency", "tpot", "ttft") for statistic in ("p50", "p90")]
-_MOST_ERROR = 0.25
+_MOST_ERRORS = {"latency.p50": 0.1, "tpot.p50": 0.1, "ttft.p50": 0.3}  # other loads can be off by far more
 _SHARE_OF_SATURATION = 0.6
 _FEWEST_CHECKED = 8
 _OUT_OF_TIME = Finding(
@@ -144,10 +144,7 @@ class _Probe(Study[ServerModel]):
         traits = evolve(traits, errors={figure: round(error, 4) for figure, error in errors.items()})
         if drift := drift_of(self._runs.seen.timeline) or drift_of(timeline):  # the check may have been lucky
             return evolve(traits, refusal=drift)
-        if (
-            max(abs(errors["latency.p50"]), abs(errors["tpot.p50"]), abs(errors["ttft.p50"]) / 2)
-            <= _MOST_ERROR
-        ):
+        if all(abs(errors[figure]) <= most for figure, most in _MOST_ERRORS.items()):
             return traits
         message = f"On a load that it did not fit, the model was off by: {errors_text(errors)}."
         remedy = "The server schedules in another way, or something else uses it. Measure it instead."

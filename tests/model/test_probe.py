@@ -147,6 +147,12 @@ def test_prompts_that_are_slower_beside_a_stream_are_no_strangers():
     assert (model.max_batch, codes(model) & {"other_tenants", "steps_irregular"}) == (2, set())
 
 
+def test_a_model_whose_check_is_a_fifth_too_fast_does_not_predict():
+    model = probe(OtherServer(Engine(seats=4, budget=128, mixed_prefill=3.3)), **BOUNDS)
+    assert model.errors["latency.p50"] < -0.1
+    assert (model.max_batch, model.can_predict, codes(model)) == (4, False, {"model_misfit"})
+
+
 def test_a_probe_that_runs_out_of_time_says_so():
     model = probe(OtherServer(Engine(step=0.5)), max_seconds=5)
     assert (model.can_predict, codes(model)) == (False, {"probe_unfinished"})

@@ -261,7 +261,7 @@ FINDINGS: dict[str, FindingKind] = {
     "speed_varies": FindingKind("server", "in those: steps were uneven only in that their speed drifted"),
     "never_alone": FindingKind("plan", "in an explanation: the batch hardly changed its size"),
     "model_misfit": FindingKind(
-        "server", "in a probe's check: median latency or tpot was off by over 25%, or ttft by over 50%"
+        "server", "in a probe's check: median latency or tpot was off by over 10%, or ttft by over 30%"
     ),
     "probe_unfinished": FindingKind("incomplete", "a probe's time ran out before its check"),
     "too_close": FindingKind("plan", "in a sizing: another target may cost no more than the best one"),
