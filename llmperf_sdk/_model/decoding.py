@@ -44,7 +44,7 @@ def fit_decoding(steps: Steps) -> Decoding | None:
     usable = not_nan(seconds) & (steps.streams > 0) & ~steps.ends_a_prompt
     if not usable.any():
         return None
-    sure = usable & ((steps.waiting == 0) | _held_back_prompts(steps, usable))
+    sure = usable & ((steps.waiting == 0) | _full_and_only_decoding(steps, usable))
     if sure.sum() < _FEWEST_SURE:
         sure = usable & (seconds <= np.quantile(seconds[usable], 0.75))
     clean, noise = sure, 0.0
@@ -63,7 +63,7 @@ def fit_decoding(steps: Steps) -> Decoding | None:
     )
 
 
-def _held_back_prompts(steps: Steps, usable: BoolArray) -> BoolArray:
+def _full_and_only_decoding(steps: Steps, usable: BoolArray) -> BoolArray:
     """Return the steps of the largest batch, if they are too quick to have worked on those who waited.
 
     A full server always has some waiting. A part of a prompt fills its step, and so takes on average at

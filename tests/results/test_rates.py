@@ -8,6 +8,10 @@ from pytest import approx
 import llmperf_sdk as lp
 
 
+def both_rates(summary):
+    return summary.requests_per_second, summary.output_tokens_per_second
+
+
 class Slots(Queue):
     """Makes eight tokens in a request's seconds, and shows them "as made", "at the end" or "never"."""
 
@@ -54,13 +58,8 @@ def test_a_rate_that_the_server_keeps_up_with_is_the_throughput(latencies):
 def test_a_backlog_from_the_warm_up_leaves_the_throughput_as_it_is(rate, warmup_seconds, seconds):
     load = lp.Rate(rate, arrivals="constant")
     result = virtual_run(Queue(2, 0.04), Numbered(), load, duration=seconds, warmup=warmup_seconds * rate)
-    summary = result.summary
-    assert (summary.requests_per_second, summary.output_tokens_per_second) == approx((50, 50), rel=0.03)
+    assert both_rates(result.summary) == approx((50, 50), rel=0.03)
     assert "short_window" not in codes(result)
-
-
-def both_rates(summary):
-    return summary.requests_per_second, summary.output_tokens_per_second
 
 
 @pytest.mark.parametrize("shown", ["as made", "at the end", "never"])

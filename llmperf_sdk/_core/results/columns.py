@@ -214,6 +214,11 @@ class Columns:
         return self[self.has("status", "ok")]
 
     @property
+    def timed(self) -> "Columns":
+        """The requests that have both a time of sending and an end."""
+        return self[not_nan(self.sent_at) & not_nan(self.ended_at)]
+
+    @property
     def send_lag(self) -> FloatArray:
         return np.asarray(self.sent_at - fill_nan(self.retry_time, 0) - self.due_at)
 

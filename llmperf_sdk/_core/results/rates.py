@@ -31,7 +31,7 @@ class Traffic:
 
     @cached_property
     def sent(self) -> list[Columns]:
-        return [part[not_nan(part.sent_at) & not_nan(part.ended_at)] for part in self.parts]
+        return [part.timed for part in self.parts]
 
     @cached_property
     def ok(self) -> list[Columns]:

@@ -73,24 +73,26 @@ def find_window(
         return None
     ramped = (np.nanmax(part.sent_at[part.in_ramp == 1], initial=0) for part in (records, warmups))
     ramp = float(max(load.get("ramp", 0.0), *ramped))
-    wait = _shortest_wait(records, warmups)
+    ok_warmups, ok = warmups.timed.ok, records.timed.ok
+    wait = _shortest_wait(ok_warmups, ok)
     steady = Window(max(float(starts.min()), ramp), stopped_at or 0.0, shortest_wait=wait)
     if not len(latencies) or steady.length <= 0 or starts.max() < ramp:
         is_steady = False
     elif "concurrency" in load:
         is_steady = steady.length >= FEWEST_LATENCIES * float(np.median(latencies))
         streams = int(load["concurrency"])
-        steady = _once_all_served(evolve(steady, is_closed_loop=True), streams, warmups, records)
+        steady = _once_all_served(evolve(steady, is_closed_loop=True), streams, ok_warmups, ok)
     else:  # an overloaded server's latencies are long, but its throughput is steady
-        is_steady = steady.length >= FEWEST_LATENCIES * float(np.median(_service_times(records, wait)))
+        service_times = ok.ended_at - service_starts(ok, wait) if ok else np.array([np.inf])
+        is_steady = steady.length >= FEWEST_LATENCIES * float(np.median(service_times))
         if is_steady and "stages" not in load:
-            steady = _once_filled(steady, records, warmups)
+            steady = _once_filled(steady, records, warmups, service_times)
     whole = Window(float(starts.min()), float(ends.max()), whole_run=True, shortest_wait=wait)
     return steady if is_steady else whole
 
 
-def _shortest_wait(*parts: Columns) -> float:
-    waits = np.concatenate([_waits(_served(part)) for part in parts])
+def _shortest_wait(*served: Columns) -> float:
+    waits = np.concatenate([_waits(ok) for ok in served])
     return float(waits.min()) if len(waits) else 0.0
 
 
@@ -99,26 +101,16 @@ def _waits(ok: Columns) -> FloatArray:
     return np.asarray(np.fmin(np.fmin(ok.first_chunk_at, ok.ttft), ok.ended_at - ok.sent_at))
 
 
-def _served(records: Columns) -> Columns:
-    return records[records.has("status", "ok") & not_nan(records.sent_at + records.ended_at)]
-
-
 def service_starts(ok: Columns, shortest_wait: float) -> FloatArray:
     """Return when the server may have begun on each request: its wait beyond the shortest is left out."""
     return np.asarray(ok.sent_at + _waits(ok) - shortest_wait)
 
 
-def _service_times(records: Columns, shortest_wait: float) -> FloatArray:
-    ok = _served(records)
-    return np.asarray(ok.ended_at - service_starts(ok, shortest_wait)) if ok else np.array([np.inf])
-
-
-def _once_all_served(window: Window, streams: int, *parts: Columns) -> Window:
+def _once_all_served(window: Window, streams: int, *served: Columns) -> Window:
     """Let a closed loop's rates count once each stream's first request is in service.
 
     Those met a shorter queue than any later one, so their pace is more than the server sustains.
     """
-    served = [_served(part) for part in parts]
     first = np.argsort(np.concatenate([ok.sent_at for ok in served]), kind="stable")[:streams]
     starts = np.concatenate([service_starts(ok, window.shortest_wait) for ok in served])
     return _filled(window, float(starts[first].max(initial=0)))
@@ -128,14 +120,14 @@ def _filled(window: Window, moment: float) -> Window:
     return evolve(window, filled_at=min(moment, window.end - window.length / 3))
 
 
-def _once_filled(window: Window, records: Columns, warmups: Columns) -> Window:
+def _once_filled(window: Window, records: Columns, warmups: Columns, service_times: FloatArray) -> Window:
     first_due, warm_at = float(np.nanmin(warmups.began_at, initial=window.start)), 0.0
     if answered := warmups[not_nan(warmups.latency)]:
         first = answered[np.argsort(answered.ended_at)[:1]]
         was_cold = first.latency[0] > 3 * np.nanmin(records.latency)
         if was_cold and first.ended_at[0] < (window.start + window.end) / 2:
             first_due = warm_at = float(first.ended_at[0])
-    filled_at = first_due + float(np.quantile(_service_times(records, window.shortest_wait), 0.9))
+    filled_at = first_due + float(np.quantile(service_times, 0.9))
     return _filled(evolve(window, warm_at=warm_at), filled_at)
 
 

@@ -40,7 +40,7 @@ _SERVER_SHARES = {
 
 def timeline(result: Result) -> Plot | None:
     parts = [records.columns for records in (result.warmup_records, result.records)]
-    spans = [part[not_nan(part.sent_at) & not_nan(part.ended_at)] for part in parts]
+    spans = [part.timed for part in parts]
     if not (window := data_of(result).window) or not (sent := sum(map(len, spans))):
         return None
     starts, ends = (np.concatenate([getattr(part, at) for part in spans]) for at in ("sent_at", "ended_at"))

@@ -59,7 +59,7 @@ def _sends(records: Columns) -> FloatArray:
 
 
 def _most_in_flight(records: Columns) -> int:
-    starts, ends = _sends(records), np.sort(records.ended_at[not_nan(records.sent_at + records.ended_at)])
+    starts, ends = _sends(records), np.sort(records.timed.ended_at)
     return int((np.arange(1, len(starts) + 1) - np.searchsorted(ends, starts)).max(initial=0))
 
 
