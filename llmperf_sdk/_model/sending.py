@@ -1,6 +1,7 @@
 """Hands a prediction's requests to the model, turn by turn, and makes a record of each."""
 
 from array import array
+from bisect import bisect_right
 from collections.abc import Callable
 from functools import partial
 from itertools import count
@@ -16,13 +17,12 @@ from llmperf_sdk._core.protocols import Form
 from llmperf_sdk._core.request import Request
 from llmperf_sdk._core.results.row import Row
 from llmperf_sdk._core.results.store import Records, encode_record
+from llmperf_sdk._core.stagger import ReplySoFar
 from llmperf_sdk._model.batching import Batcher, Job
 from llmperf_sdk._model.prompts import Prompt, Prompts
 from llmperf_sdk._model.traffic import Due, Traffic
 from llmperf_sdk._model.traits import Reach
 
-_ASSUMED_SECONDS = 5.0
-_RECENT_GAPS = 8
 _NOTE = {"source": "predicted"}
 
 
@@ -52,10 +52,10 @@ class ModelSender:
         self.records, self.warmup_records = Records(), Records()
         self.last_sent = 0.0
         self._ticks = array("d")
-        self._on_finish: dict[Job, Callable[[], None]] = {}
+        self._in_flight: dict[Job, Callable[[], None]] = {}
+        """Oldest first, each with what to do when it ends."""
         self._conversations = count()
-        self._first: tuple[Job, float] | None = None
-        self._last_seconds: float | None = None
+        self._last_ended: ReplySoFar | None = None
         self._longest = self._most_streams = self._most_held = 0
 
     @property
@@ -76,7 +76,7 @@ class ModelSender:
             for job in batcher.end_step():
                 self._most_streams = max(self._most_streams, step.streams)
                 self._most_held = max(self._most_held, batcher.held_tokens + job.length)
-                traffic.at(step.end, self._on_finish.pop(job))
+                traffic.at(step.end, self._in_flight[job])
             traffic.act_until(next_start)
         traffic.finish()
 
@@ -93,16 +93,12 @@ class ModelSender:
     def drop(self, due: Due, request: Request) -> None:
         self._keep(due, request, status="dropped")
 
-    def request_seconds(self) -> float:
-        if self._first is None:
-            return _ASSUMED_SECONDS
-        job, thinking = self._first
-        if self._last_seconds is not None:
-            return self._last_seconds + thinking
-        if len(recent := self._ticks[-_RECENT_GAPS - 1 :]) < 2 or not job.spells:
-            return _ASSUMED_SECONDS
-        gap = (recent[-1] - recent[0]) / (len(recent) - 1)
-        return job.spells[0].at - job.arrived + (job.output_tokens - 1) * gap + thinking
+    def replies(self) -> tuple[ReplySoFar | None, ReplySoFar | None]:
+        if (job := next(iter(self._in_flight), None)) is None:
+            return None, self._last_ended
+        times = self._token_times(job)  # the model has run ahead, to the end of the step under way
+        arrived = times[: bisect_right(times, self._traffic.now)]
+        return ReplySoFar(job.output_tokens, job.arrived, arrived), self._last_ended
 
     def _send_turn(
         self, session: _Session, number: int, due: Due, request: Request, prompt: Prompt, pause: float | None
@@ -155,28 +151,32 @@ class ModelSender:
     ) -> None:
         self.last_sent, self._longest = self._traffic.now, max(self._longest, prompt.tokens)
         job = Job(prompt.tokens, prompt.output_tokens, self.last_sent, self._prompts.finder(prompt))
-        self._first = self._first or (job, request.follow_ups[0].think_time if request.follow_ups else 0.0)
         self._batcher.waiting.append(job)
 
         def on_finish() -> None:
-            self._last_seconds = self._traffic.now - job.arrived
+            del self._in_flight[job]
+            moments = self._token_times(job)
+            self._last_ended = ReplySoFar(job.output_tokens, job.arrived, moments, moments[-1])
             self._keep(
                 due,
                 request,
                 status="ok",
                 intended_cached_tokens=prompt.shared_tokens,
-                **self._outcome(job),
+                **self._outcome(job, moments),
                 **more_fields(),
             )
             on_end()
 
-        self._on_finish[job] = on_finish
+        self._in_flight[job] = on_finish
 
-    def _outcome(self, job: Job) -> dict[str, Any]:
+    def _token_times(self, job: Job) -> "array[float]":
         moments = array("d")
         for spell in job.spells:
             moments.append(spell.at)
             moments += self._ticks[spell.first_tick : spell.end_tick]
+        return moments
+
+    def _outcome(self, job: Job, moments: "array[float]") -> dict[str, Any]:
         times, tokens = np.round(np.frombuffer(moments) - job.arrived, 9).tolist(), job.output_tokens
         return {
             "sent_at": job.arrived,

@@ -5,7 +5,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import count
+from itertools import chain, count, islice
 from typing import Protocol
 
 from llmperf_sdk._core.engine.plan import RunPlan
@@ -13,10 +13,9 @@ from llmperf_sdk._core.errors import ConfigError
 from llmperf_sdk._core.loads import Replay
 from llmperf_sdk._core.request import Request
 from llmperf_sdk._core.schedule import Arrivals, ClosedStage
+from llmperf_sdk._core.stagger import LOOK_AHEAD, ROUNDS, ReplySoFar, Stagger
 
-_ROUNDS = 4
 _ROUNDING = 1e-9
-_STAGGER_TICK = 0.005
 
 
 class Due:
@@ -34,8 +33,8 @@ class Sender(Protocol):
 
     def drop(self, due: Due, request: Request) -> None: ...
 
-    def request_seconds(self) -> float:
-        """Return how long a stream takes for a request, as far as the replies so far show."""
+    def replies(self) -> tuple[ReplySoFar | None, ReplySoFar | None]:
+        """Return the oldest reply in flight, and the last to end."""
 
 
 class Traffic:
@@ -138,13 +137,17 @@ class Traffic:
         for number in range(streams if plan.ramp else 0):
             yield plan.ramp * number / streams
             self._keep_busy(number + 1)
-        if stage.is_staggered and streams > 1 and (plan.limit or math.inf) >= _ROUNDS * streams:
-            self._ramping_to, progress = 0 if plan.staged else streams, 0.0
-            longest = min(plan.seconds, stage.seconds / len(stage.levels) / _ROUNDS)
+        if stage.is_staggered and streams > 1 and (plan.limit or math.inf) >= ROUNDS * streams:
+            self._ramping_to = 0 if plan.staged else streams
+            longest = min(plan.seconds, stage.seconds / len(stage.levels) / ROUNDS)
+            upcoming = list(islice(self._requests, LOOK_AHEAD))
+            self._requests = chain(upcoming, self._requests)
+            stagger = Stagger(1, streams, self.now, upcoming)
+            spare_requests = math.inf if plan.staged else streams
             while self._most_streams < streams:
-                self._keep_busy(min(streams, 1 + int(progress * streams)))
-                yield self.now + _STAGGER_TICK
-                progress += _STAGGER_TICK / max(min(self.sender.request_seconds(), longest), _ROUNDING)
+                spent = max(self.now / longest, (self._issued - self._streams) / spare_requests)
+                self._keep_busy(stagger.level_at(self.now, *self.sender.replies(), spent=spent))
+                yield stagger.next_look
         self._keep_busy(streams)
 
     def _replay(self, load: Replay) -> Iterator[float]:

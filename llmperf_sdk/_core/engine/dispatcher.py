@@ -60,9 +60,7 @@ class Dispatcher:
         self._ramping_to = 0
         self.level = 0
         """The streams of the closed loop, over all workers."""
-        self.first_request: DueRequest | None = None
-        self.last_seconds: float | None = None
-        """How long the request that ended last took."""
+        self.last_ended: DueRequest | None = None
         self.clock = Clock()
         self._timeouts = Timeouts(self.clock, plan.options["timeout"])
         self.start = self.clock.now() if start is None else start
@@ -290,7 +288,6 @@ class Dispatcher:
             self._stop()
         is_warmup = number < plan.warmup
         due = DueRequest(number, number if is_warmup else number - plan.warmup, is_warmup)
-        self.first_request = self.first_request or due
         if self._ramping_to:
             self._count_in_ramp(due)
         if not (is_warmup or self._ramping_to):
@@ -338,7 +335,7 @@ class Dispatcher:
             if log.failure and plan.options["retries"]:
                 log = await retry(self._backend, due, prepared, began, plan, self._budget)
         finally:
-            self.last_seconds = self.clock.now() - began
+            self.last_ended = due
             self.outcomes["warmup" if due.warmup else due.status] += 1
             self.finished.append(due)
             del self.in_flight[due.number]  # only now, so that another thread finds it in one or the other

@@ -102,6 +102,10 @@ class Feeder:
         """How many requests are left, if the last one has been made."""
         return len(self._ready) if self._done else None
 
+    def upcoming(self, most: int) -> list[Request]:
+        """Return the next requests that are ready, and leave them in place."""
+        return [prepared.request for prepared in islice(self._ready.copy(), most)]
+
     def take(self) -> PreparedRequest | None:
         if not self._ready:
             return None

@@ -5,12 +5,11 @@ import math
 from llmperf_sdk._core.engine.dispatcher import Dispatcher
 from llmperf_sdk._core.engine.feeder import Feeder, PreparedRequest
 from llmperf_sdk._core.engine.plan import RunPlan
-from llmperf_sdk._core.engine.stagger import stagger
 from llmperf_sdk._core.loads import Replay
+from llmperf_sdk._core.results.build import DueRequest
 from llmperf_sdk._core.schedule import Arrivals, ClosedStage, OpenStage, Stage
+from llmperf_sdk._core.stagger import LOOK_AHEAD, ROUNDS, ReplySoFar, Stagger
 
-_ROUNDS = 4
-"""The fewest requests for each stream with which a run has room to start its streams one by one."""
 _FEWEST_IN_A_STAGE = 8  # fewer are no burst worth the stage's time
 
 
@@ -60,17 +59,31 @@ class Scheduler:
 
     def _has_room_to_stagger(self, stage: ClosedStage, streams: int) -> bool:
         plan, size = self._plan, self._feeder.known_size
-        has_enough = size is None or size + self._dispatcher.issued >= _ROUNDS * plan.worker_share(streams)
-        is_limited = plan.limit is not None and plan.limit < _ROUNDS * streams
+        has_enough = size is None or size + self._dispatcher.issued >= ROUNDS * plan.worker_share(streams)
+        is_limited = plan.limit is not None and plan.limit < ROUNDS * streams
         return stage.is_staggered and streams > plan.workers and has_enough and not is_limited
 
     async def _change_level(self, stage: ClosedStage, streams: int, seconds: float) -> None:
         fewest = _FEWEST_IN_A_STAGE if self._plan.staged else 2
         if streams - self._dispatcher.level >= fewest and self._has_room_to_stagger(stage, streams):
             # A stage's streams join inside the stage, so they may take only a small part of it.
-            longest = min(seconds, stage.seconds / len(stage.levels) / _ROUNDS)
-            await stagger(self._dispatcher, streams, self._plan.workers, longest)
+            longest = min(seconds, stage.seconds / len(stage.levels) / ROUNDS)
+            await self._stagger(streams, longest)
         self._dispatcher.keep_busy(streams)
+
+    async def _stagger(self, streams: int, longest: float) -> None:
+        """Start this process's streams one by one."""
+        dispatcher, clock, own = self._dispatcher, self._dispatcher.clock, self._plan.worker_share
+        level, start = max(dispatcher.level, self._plan.workers), clock.now()
+        stagger = Stagger(level, streams, start, self._feeder.upcoming(LOOK_AHEAD))
+        spare_requests = math.inf if self._plan.staged else own(streams)
+        while own(level := max(level, dispatcher.level)) < own(streams):
+            dispatcher.keep_busy(level)
+            await clock.sleep_until(stagger.next_look)
+            oldest = next(iter(dispatcher.in_flight.values()), None)
+            now = clock.now()
+            spent = max((now - start) / longest, dispatcher.outcomes.total() / spare_requests)
+            level = stagger.level_at(now, _so_far(oldest), _so_far(dispatcher.last_ended), spent=spent)
 
     async def _run_closed(self, stage: ClosedStage, begin: float) -> None:
         for offset, streams in stage.levels:
@@ -118,3 +131,10 @@ class Scheduler:
         while dispatcher.outcomes.total() < dispatcher.issued:
             await dispatcher.clock.sleep_until(dispatcher.clock.now() + 0.002)
         return dispatcher.clock.now()
+
+
+def _so_far(due: DueRequest | None) -> ReplySoFar | None:
+    if due is None or due.request is None or due.log is None:
+        return None
+    log, failed = due.log, due.status == "failed"
+    return ReplySoFar(due.request.output_tokens, log.began, log.chunk_times, log.ended, failed)
