@@ -19,7 +19,8 @@ from llmperf_sdk._core.results.distribution import Distribution, too_few
 from llmperf_sdk._core.results.file import Ending
 from llmperf_sdk._core.results.metrics import Summary
 from llmperf_sdk._core.results.output import log_of, text_counter
-from llmperf_sdk._core.results.placement import place_server_tokens, place_text_tokens, time_per_token
+from llmperf_sdk._core.results.pace import paced
+from llmperf_sdk._core.results.placement import place_server_tokens, place_text_tokens
 from llmperf_sdk._core.results.record import RequestRecord, Settings
 from llmperf_sdk._core.results.redaction import Redactor
 from llmperf_sdk._core.results.row import as_record
@@ -126,8 +127,8 @@ def _completed(record: RequestRecord) -> RequestRecord:
     # A record that comes with its tokens placed and no tpot, as from decode_reply, has none on purpose.
     is_decided = bool(record.chunk_tokens and record.chunk_chars)
     tpot = record.tpot
-    if tpot is None and ok and is_sure and not is_decided:
-        tpot = time_per_token(log, chunk_tokens)
+    if tpot is None and ok and chunk_tokens and is_sure and not is_decided:
+        chunk_tokens, tpot = paced(log, list(chunk_tokens))
     ended_at = record.ended_at
     if ended_at is None and record.sent_at is not None:
         ended_at = record.sent_at + (latency or 0.0)

@@ -44,6 +44,7 @@ class _Choice(msgspec.Struct, gc=False):
     message: _Delta | None = None
     text: str | None = None
     finish_reason: str | None = None
+    error: Any = None
 
 
 class _Groq(msgspec.Struct, gc=False):
@@ -61,6 +62,9 @@ class _Event(msgspec.Struct, gc=False):
     object: str | None = None
     timings: Any = None
     metrics: Any = None
+    detail: Any = None
+    message: Any = None
+    code: Any = None
 
 
 _decode = msgspec.json.Decoder(_Event).decode
@@ -69,7 +73,7 @@ _decode = msgspec.json.Decoder(_Event).decode
 def read(data: bytes, reply: lp.Reply, error_message: Callable[[Any], str]) -> bool:
     """Report one event or whole body to the reply, and tell whether it had a choice."""
     event = _decode(data)
-    if (error := event.error or (event.x_groq and event.x_groq.error)) or event.object == "error":
+    if (error := _error_in(event)) or _is_error(event):
         reply.fail(error_message(error or msgspec.json.decode(data)))
         return False
     if event.id and reply.response_id is None:
@@ -86,6 +90,19 @@ def read(data: bytes, reply: lp.Reply, error_message: Callable[[Any], str]) -> b
     if reply.request.token_detail:
         _detail.read(data, reply)
     return bool(event.choices)
+
+
+def _error_in(event: _Event) -> Any:
+    """Return the error that an event carries, wherever servers and gateways put it."""
+    of_choice = event.choices and event.choices[0].error
+    return event.error or of_choice or (event.x_groq and event.x_groq.error)
+
+
+def _is_error(event: _Event) -> bool:
+    """Tell whether the event is itself an error, as a web framework writes one into a stream."""
+    return event.object == "error" or bool(
+        not event.choices and (event.detail or (event.message and event.code))
+    )
 
 
 def _read_choice(choice: _Choice, reply: lp.Reply, *, beside_usage: bool) -> None:

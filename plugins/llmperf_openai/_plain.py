@@ -31,6 +31,7 @@ class _Choice(msgspec.Struct, gc=False):
     text: str | None = None
     message: None = None
     finish_reason: None = None
+    error: None = None
 
 
 class _Usage(msgspec.Struct, gc=False, forbid_unknown_fields=True):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pytest import approx
@@ -17,6 +18,8 @@ class Disguise:
     hidden_first: int = 0
     """Tokens before the first that shows: hidden reasoning, or special tokens."""
     reports_hidden: bool = False
+    opens_with_newline: bool = False
+    """One token shows before those."""
     markup: int = 0
     """Tokens that never show, in the middle."""
     blank_every: int = 0
@@ -24,6 +27,8 @@ class Disguise:
     per_chunk: int = 1
     per_flush: int = 1
     """Chunks that a proxy holds back, and passes on together."""
+    held_first: int = 0
+    """Chunks that it holds back at the start, and then passes on a millisecond apart."""
     running_count: bool = False
     end_token: bool = False
     has_tokenizer: bool = True
@@ -32,7 +37,8 @@ class Disguise:
 def tokens_of(it):
     words = ["" if it.blank_every and n % it.blank_every == 2 else " w" for n in range(it.shown)]
     half = it.shown // 2
-    return [None] * it.hidden_first + words[:half] + [None] * it.markup + words[half:]
+    opening = [" n"] * it.opens_with_newline + [None] * it.hidden_first
+    return opening + words[:half] + [None] * it.markup + words[half:]
 
 
 def steps_of(it):
@@ -50,11 +56,28 @@ def steps_of(it):
         if held and (len(held) == it.per_flush or is_last):
             steps.append(b"".join(held))
             held = []
+    if it.held_first:
+        steps = held_back(steps, it.held_first)
     details = (
         {"completion_tokens_details": {"reasoning_tokens": it.hidden_first}} if it.reports_hidden else {}
     )
     end = delta(finish="stop" if it.end_token else "length") + usage(len(tokens) + it.end_token, **details)
     return [*steps, STEP * it.end_token, end, DONE]
+
+
+def held_back(steps, count):
+    writes, now = [], 0.0
+    for step in steps:
+        if isinstance(step, bytes):
+            writes.append((now, step))
+        else:
+            now += step
+    released_at, steps, now = writes[:count][-1][0], [], 0.0
+    for number, (at, data) in enumerate(writes):
+        at = max(at, released_at + number / 1000)
+        steps += [at - now, data]
+        now = at
+    return steps
 
 
 def measured(it):
@@ -68,11 +91,13 @@ def measured(it):
         shown=st.sampled_from([60, 121, 250]),
         hidden_first=st.sampled_from([0, 0, 1, 15, 150]),
         reports_hidden=st.booleans(),
+        opens_with_newline=st.booleans(),
         markup=st.sampled_from([0, 0, 6, 40]),
         blank_every=st.sampled_from([0, 0, 5, 20]),
         sends_blanks=st.booleans(),
         per_chunk=st.sampled_from([1, 1, 3, 8]),
         per_flush=st.sampled_from([1, 1, 4, 16, 1000]),
+        held_first=st.sampled_from([0, 0, 0, 5, 20]),
         running_count=st.booleans(),
         end_token=st.booleans(),
         has_tokenizer=st.booleans(),
@@ -93,6 +118,9 @@ def test_each_figure_is_within_three_percent_or_unknown(it):
         [
             Disguise(hidden_first=150),
             Disguise(hidden_first=150, reports_hidden=True, has_tokenizer=False),
+            Disguise(hidden_first=150, reports_hidden=True, opens_with_newline=True),
+            Disguise(held_first=30),
+            Disguise(held_first=150, has_tokenizer=False),
             Disguise(markup=40),
             Disguise(blank_every=5),
             Disguise(blank_every=5, sends_blanks=True, has_tokenizer=False),
@@ -118,9 +146,35 @@ def test_a_first_token_with_no_text_is_output_if_the_running_count_shows_it():
     assert (record.ttft, record.tpot) == approx((0.1, 0.02))
 
 
-def test_a_reply_that_stops_of_itself_with_no_output_fails():
-    (record,) = replay([delta(""), delta(finish="stop"), usage(1), DONE]).records
+@pytest.mark.parametrize(("reasoning_chunks", "counted"), [(0, 25), (6, 76)])
+def test_a_count_that_the_text_contradicts_gives_no_tpot(reasoning_chunks, counted):
+    """Of 100 tokens, one gateway counts the chunks, and another leaves out the reasoning."""
+    steps = [PREFILL]
+    for number in range(25):
+        field = "reasoning_content" if number < reasoning_chunks else "content"
+        steps += [4 * STEP, sse({"choices": [{"index": 0, "delta": {field: " word" * 4}}]})]
+    (record,) = replay([*steps, delta(finish="length"), usage(counted), DONE], tokenizer=Words()).records
+    assert (record.status, record.tpot) == ("ok", None)
+
+
+@pytest.mark.parametrize("count", [{}, {"usage": {"completion_tokens": 1}}])
+def test_a_reply_that_stops_of_itself_with_no_output_fails(count):
+    blank = sse({"choices": [{"index": 0, "delta": {"content": ""}}], **count})
+    (record,) = replay([blank, STEP, delta(finish="stop"), usage(1), DONE]).records
     assert (record.status, record.error_kind) == ("failed", "server")
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        {"choices": [{"index": 0, "delta": {"content": " w"}, "error": {"code": 502, "message": "it died"}}]},
+        {"code": 500, "message": "it died"},
+        {"detail": "it died"},
+    ],
+)
+def test_an_error_in_the_stream_fails_the_reply_although_the_end_marker_follows(event):
+    (record,) = replay([delta(" w"), STEP, delta(" w"), STEP, sse(event), STEP, DONE]).records
+    assert (record.status, record.error_kind, record.error) == ("failed", "server", "it died")
 
 
 def test_more_cached_tokens_than_the_prompt_has_reach_no_cost():

@@ -6,6 +6,7 @@ from typing import TypedDict
 from llmperf_sdk._core.clock import Clock
 from llmperf_sdk._core.protocols import Tokenizer
 from llmperf_sdk._core.reply_log import ReplyLog
+from llmperf_sdk._core.results.pace import paced
 from llmperf_sdk._core.results.placement import (
     CountText,
     Placement,
@@ -13,7 +14,6 @@ from llmperf_sdk._core.results.placement import (
     place_server_tokens,
     place_text_tokens,
     shown_texts,
-    time_per_token,
 )
 from llmperf_sdk._core.results.record import CountedBy, RequestRecord
 
@@ -49,12 +49,13 @@ def count_output(
     if not reasoning_tokens and any(log.reasoning):
         reasoning_tokens = count("".join(log.reasoning))
     has_tpot = ok and log.streamed and placement.is_sure
+    chunk_tokens, tpot = paced(log, placement.chunk_tokens) if has_tpot else (placement.chunk_tokens, None)
     return {
         "output_tokens": tokens,
         "output_counted_by": counted_by(by_server, tokens),
         "reasoning_tokens": reasoning_tokens,
-        "chunk_tokens": placement.chunk_tokens,
-        "tpot": time_per_token(log, placement.chunk_tokens) if has_tpot else None,
+        "chunk_tokens": chunk_tokens,
+        "tpot": tpot,
     }
 
 

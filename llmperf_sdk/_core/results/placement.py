@@ -12,6 +12,7 @@ from statistics import median
 from typing import NamedTuple
 
 from llmperf_sdk._core.reply_log import ReplyLog
+from llmperf_sdk._core.results.pace import arrival_end, together_within
 
 CountText = Callable[[str], int | None]
 """Returns a text's tokens, or None if they cannot be counted."""
@@ -20,9 +21,7 @@ _REASONS_WITH_END_TOKEN = ("stop", "tool_calls")
 _TOLERANCE = 0.03
 _MOST_BETWEEN_VOCABULARIES = 1.5
 _JITTER = 0.1
-_FLUSH_GAP_SECONDS = 0.0003  # no model makes one stream's tokens faster
-FLUSH_SHARE = 0.05
-"""A reply that arrives within this share of its time to first token may have been buffered."""
+_MOST_CHARS_A_TOKEN = 10  # on average over a reply
 
 
 class Placement(NamedTuple):
@@ -49,7 +48,7 @@ def place_server_tokens(
     """Place the server's total. ``other_vocabulary``: the tokenizer is known not to be the server's."""
     chunks = len(log.chunk_times)
     if total == chunks and not log.usage.get("reasoning_tokens"):
-        return Placement([1] * chunks, True)
+        return Placement([1] * chunks, other_vocabulary or not _counts_chunks(log, count))
     if exact := _by_running_totals(log, total):
         return Placement(exact, True)
     hidden = min(_hidden_reasoning(log, count), total)
@@ -60,21 +59,10 @@ def place_server_tokens(
     shown, is_sure = _shown_tokens(log, remaining - sum(blanks), blanks, count, other_vocabulary)
     tokens = [own + blank for own, blank in zip(shown, blanks, strict=True)]
     unexplained = remaining - sum(tokens)
-    if unexplained or (hidden and any(log.reasoning)):
+    if unexplained or (hidden and (any(log.reasoning) or _has_room_inside(log, tokens, hidden))):
         return _place_unshown(log, tokens, hidden + unexplained, is_sure)
     tokens[0] += hidden  # reasoning comes before the answer
     return Placement(tokens, is_sure)
-
-
-def time_per_token(log: ReplyLog, chunk_tokens: Sequence[int]) -> float | None:
-    """Return the span from the first arrival to the last, over the tokens that were made inside it."""
-    first = _first_arrival(log)
-    if not (later := sum(chunk_tokens[first:])):
-        return None
-    span, wait = log.chunk_times[-1] - log.chunk_times[0], log.chunk_times[0] - (log.sent or 0.0)
-    if span < FLUSH_SHARE * wait and sum(log.chunk_chars[:first]) >= max(16, sum(log.chunk_chars) / 4):
-        return None  # a buffer was emptied in a few writes
-    return span / later
 
 
 def shown_texts(log: ReplyLog) -> list[str]:
@@ -87,16 +75,25 @@ def count_all(texts: Sequence[str], count: CountText) -> int | None:
     return None if None in counts else sum(filter(None, counts))
 
 
-def _together_within(log: ReplyLog) -> float:
-    """Return the gap under which two chunks are one arrival: read at once, or flushed from a buffer."""
-    return min(_FLUSH_GAP_SECONDS, (log.chunk_times[0] - (log.sent or 0.0)) / 1000)
+def _counts_chunks(log: ReplyLog, count: CountText) -> bool:
+    """Tell whether a count that equals the chunks is a gateway's count of those, and far under the text's."""
+    chunks = len(log.chunk_times)
+    if chunks < 2 or sum(log.chunk_chars) <= _MOST_CHARS_A_TOKEN * chunks:  # tokenizing every reply is slow
+        return False
+    return (count_all(shown_texts(log), count) or 0) > _MOST_BETWEEN_VOCABULARIES * chunks
 
 
-def _first_arrival(log: ReplyLog) -> int:
-    """Return how many chunks came in the first arrival."""
-    times = log.chunk_times
-    together = _together_within(log) if times else 0.0
-    return next((n for n in range(1, len(times)) if times[n] - times[n - 1] > together), len(times))
+def _leaves_out_reasoning(log: ReplyLog, tokens: int, by_text: int, count: CountText) -> bool:
+    """Tell whether the server's count is that of the answer alone, although reasoning showed too."""
+    if not any(log.reasoning) or by_text <= (1 + _TOLERANCE) * tokens + 1:
+        return False
+    of_answer = by_text - (count("".join(log.reasoning)) or 0)
+    return abs(of_answer - tokens) <= _TOLERANCE * tokens + 1
+
+
+def _has_room_inside(log: ReplyLog, tokens: Sequence[int], hidden: int) -> bool:
+    """Tell whether most hidden reasoning could have come after the first output, in a long gap."""
+    return 2 * sum(_room_in_gaps(_gaps(log, tokens)).values()) > hidden
 
 
 def _by_running_totals(log: ReplyLog, total: int) -> list[int] | None:
@@ -151,6 +148,8 @@ def _shown_tokens(
     if not by_text or at_most < chunks:
         is_near_one_each = 0 <= at_most - chunks <= _TOLERANCE * chunks
         return Placement(_split(at_most, log.chunk_chars), is_near_one_each)
+    if _leaves_out_reasoning(log, at_most, by_text, count):
+        return Placement(_split(at_most, log.chunk_chars), False)
     ratio = at_most / by_text
     one_each = by_text <= chunks
     could_be_vocabulary = 1 / _MOST_BETWEEN_VOCABULARIES <= ratio <= _MOST_BETWEEN_VOCABULARIES
@@ -165,7 +164,7 @@ def _first_arrival_by_wait(log: ReplyLog, tokens: int) -> int | None:
     span, wait = log.chunk_times[-1] - log.chunk_times[0], log.chunk_times[0] - (log.sent or 0.0)
     if span <= 0:
         return None
-    fewest = _first_arrival(log)
+    fewest = arrival_end(log, 0)
     most = max(fewest, 1 + int((tokens - 1) * wait / (wait + span)))
     guess = min(sum(_split(tokens, log.chunk_chars)[:fewest]), most)
     return guess if max(guess - fewest, most - guess) <= _TOLERANCE * tokens else None
@@ -190,7 +189,7 @@ def _place_unshown(log: ReplyLog, tokens: list[int], unshown: int, is_sure: bool
 
 
 def _gaps(log: ReplyLog, tokens: Sequence[int]) -> list[_Gap]:
-    times, together = log.chunk_times, _together_within(log)
+    times, together = log.chunk_times, together_within(log)
     starts = [n for n in range(1, len(times)) if times[n] - times[n - 1] > together]
     return [
         _Gap(n, times[n] - times[n - 1], max(1, sum(tokens[n:end])))
@@ -212,14 +211,14 @@ def _room_in_gaps(gaps: Sequence[_Gap]) -> dict[int, int]:
 
 
 def _tokens_in_first_arrival(log: ReplyLog, count: CountText) -> int | None:
-    chunks = _first_arrival(log)
+    chunks = arrival_end(log, 0)
     tokens = count("".join(shown_texts(log))[: sum(log.chunk_chars[:chunks])])
     return None if tokens is None else max(tokens, chunks)
 
 
 def _split_shown(log: ReplyLog, shown: int, in_first: int | None) -> list[int]:
     """Split tokens over the chunks: the first arrival's as counted, if they were, and the rest by length."""
-    chars, first = log.chunk_chars, _first_arrival(log)
+    chars, first = log.chunk_chars, arrival_end(log, 0)
     if in_first is None or first == len(chars):
         return _split(shown, chars)
     in_first = min(in_first, max(shown - len(chars) + first, first), shown)

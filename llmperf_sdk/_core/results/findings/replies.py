@@ -6,9 +6,11 @@ from llmperf_sdk._core.protocols import Finding
 from llmperf_sdk._core.results.arrays import BoolArray, np
 from llmperf_sdk._core.results.columns import Columns, fill_nan, not_nan
 from llmperf_sdk._core.results.findings.evidence import Evidence
-from llmperf_sdk._core.results.placement import FLUSH_SHARE
+from llmperf_sdk._core.results.pace import FLUSH_SHARE
 
 _BLOCK_TOKENS = 1024
+_TEMPLATE_TOKENS = 100
+_FEWEST_AT_A_LIMIT = 3
 
 
 def output_lengths(run: Evidence) -> Iterator[Finding]:
@@ -27,7 +29,7 @@ def output_lengths(run: Evidence) -> Iterator[Finding]:
             "The server ran out of context: shorten the request, or enlarge the context."
             if reason == "length"
             else "This server did not force the length. Name it if it can (server=), or set ignore_eos in "
-            "extra_body, and use no stop sequences. Where that cannot be done, read ttft and tpot.",
+            "extra_body, and use no stop sequences. Where that cannot be done, ask for fewer tokens.",
         )
     if (long := exact & (got > asked)).any():
         yield Finding(
@@ -114,8 +116,13 @@ def prompts_were_cut(run: Evidence) -> bool:
 
 
 def was_prompt_cut(records: Columns) -> BoolArray:
-    """Return where the server saw much less of the prompt than was sent. Another tokenizer explains less."""
-    return np.asarray(records.server_prompt_tokens < 0.8 * records.requested_prompt_tokens)
+    """Return where the server saw less of the prompt than another tokenizer or template would explain."""
+    seen, sent = records.server_prompt_tokens, records.requested_prompt_tokens
+    is_short = sent - seen > np.maximum(_TEMPLATE_TOKENS, 0.03 * sent)
+    # Another vocabulary would count each prompt differently, and a limit cuts all to one length.
+    ends_at_limit = is_short & (seen == np.nanmax(seen, initial=0))
+    is_limit = ends_at_limit.sum() >= max(_FEWEST_AT_A_LIMIT, 0.9 * is_short.sum())
+    return np.asarray((seen < 0.8 * sent) | (ends_at_limit & is_limit))
 
 
 def unknown_counts(run: Evidence) -> Finding | None:

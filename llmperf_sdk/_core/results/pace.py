@@ -1,0 +1,65 @@
+"""Finds a reply's time per token, from the arrivals that no buffer held back."""
+
+from collections.abc import Sequence
+
+from llmperf_sdk._core.reply_log import ReplyLog
+
+_FLUSH_GAP_SECONDS = 0.0003  # no model makes one stream's tokens faster
+_FLUSH_TOKEN_SECONDS = 0.0005
+FLUSH_SHARE = 0.05
+"""A reply that arrives within this share of its time to first token may have been buffered."""
+_CATCH_UP_GAP_SECONDS, _CATCH_UP_FACTOR, _FEWEST_AFTER_CATCHING_UP = 0.0025, 3, 3
+_JITTER = 0.1
+
+
+def paced(log: ReplyLog, chunk_tokens: list[int]) -> tuple[list[int], float | None]:
+    """Return each chunk's tokens, with those of a held opening all in the first, and the time per token."""
+    if not (timely := _first_timely_chunk(log, chunk_tokens)):
+        return chunk_tokens, None if _was_flushed(log, chunk_tokens) else _time_per_token(
+            log, chunk_tokens, 0
+        )
+    has_enough = len(chunk_tokens) - arrival_end(log, timely) >= _FEWEST_AFTER_CATCHING_UP
+    placed = [sum(chunk_tokens[:timely]), *[0] * (timely - 1), *chunk_tokens[timely:]]
+    return placed, _time_per_token(log, chunk_tokens, timely) if has_enough else None
+
+
+def together_within(log: ReplyLog) -> float:
+    """Return the gap under which two chunks are one arrival: read at once, or flushed from a buffer."""
+    return min(_FLUSH_GAP_SECONDS, (log.chunk_times[0] - (log.sent or 0.0)) / 1000)
+
+
+def arrival_end(log: ReplyLog, chunk: int) -> int:
+    """Return the next chunk that did not come together with this one."""
+    times = log.chunk_times
+    together = together_within(log) if times else 0.0
+    return next((n for n in range(chunk + 1, len(times)) if times[n] - times[n - 1] > together), len(times))
+
+
+def _time_per_token(log: ReplyLog, chunk_tokens: Sequence[int], since: int) -> float | None:
+    """Return the span from this chunk's arrival to the last, over the tokens that were made inside it."""
+    later = sum(chunk_tokens[arrival_end(log, since) :])
+    return (log.chunk_times[-1] - log.chunk_times[since]) / later if later else None
+
+
+def _was_flushed(log: ReplyLog, chunk_tokens: Sequence[int]) -> bool:
+    """Tell whether the whole reply came out of a buffer, in a few writes."""
+    span, wait = log.chunk_times[-1] - log.chunk_times[0], log.chunk_times[0] - (log.sent or 0.0)
+    if span >= FLUSH_SHARE * wait:
+        return False
+    first = arrival_end(log, 0)
+    has_large_start = sum(log.chunk_chars[:first]) >= max(16, sum(log.chunk_chars) / 4)
+    return has_large_start or span < sum(chunk_tokens[first:]) * _FLUSH_TOKEN_SECONDS
+
+
+def _first_timely_chunk(log: ReplyLog, chunk_tokens: Sequence[int]) -> int:
+    """Return 0, or if the opening was held back and then sent in quick succession, the chunk after it."""
+    times, first = log.chunk_times, arrival_end(log, 0)
+    slow = (n for n in range(first, len(times)) if times[n] - times[n - 1] > _CATCH_UP_GAP_SECONDS)
+    timely = next(slow, 0)
+    if timely < first + 2 or not (later := sum(chunk_tokens[timely:])):
+        return 0
+    caught_up_at = times[timely - 1]
+    at_later_pace = sum(chunk_tokens[first:timely]) * (times[-1] - caught_up_at) / later
+    was_quick = _CATCH_UP_FACTOR * (caught_up_at - times[0]) < at_later_pace
+    had_time = at_later_pace <= (1 + _JITTER) * (caught_up_at - (log.sent or 0.0))
+    return timely if was_quick and had_time else 0
