@@ -16,7 +16,7 @@ import typer.main
 import llmperf_sdk as lp
 from llmperf_sdk import types
 from llmperf_sdk._core.engine.options import OPTIONS
-from llmperf_sdk._core.results.findings.table import FINDINGS
+from llmperf_sdk._core.results.findings.table import FINDINGS, FindingKind
 from llmperf_sdk.export._schema import published
 
 MODULES = ["", ".http", ".readers", ".report", ".export", ".testing", ".cli", ".types"]
@@ -189,13 +189,17 @@ def findings_page() -> Iterator[str]:
     )
     for cause, title in CAUSES.items():
         kinds = {code: kind for code, kind in FINDINGS.items() if kind.cause == cause}
-        rows = [[f"`{code}`", kind.raised_when, voided(kind.voids)] for code, kind in kinds.items()]
+        rows = [[f"`{code}`", kind.raised_when, voided(kind)] for code, kind in kinds.items()]
         yield from (f"## {title}", table(["Code", "Raised when", "Voids"], rows))
 
 
-def voided(figures: frozenset[str]) -> str:
+def voided(kind: FindingKind) -> str:
     every = list(attrs.fields_dict(lp.Summary))
-    return "all" if figures >= set(every) else ", ".join(f"`{name}`" for name in every if name in figures)
+    if kind.voids >= set(every):
+        return "all"
+    always = ", ".join(f"`{name}`" for name in every if name in kind.voids)
+    where = {"beside others": "unless the load is one stream", "under a rate": "under a rate"}
+    return always if kind.voids_times == "never" else f"{always}; and all times, {where[kind.voids_times]}"
 
 
 def pages() -> dict[str, str]:

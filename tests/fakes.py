@@ -56,6 +56,20 @@ class Numbered:
         return (lp.Request(str(n), **self.fields) for n in islice(count(), self.size))
 
 
+class Talks:
+    """Endless conversations."""
+
+    def __init__(self, turns, think_time):
+        self.turns, self.think_time = turns, think_time
+
+    def describe(self):
+        return {"name": "talks", **vars(self)}
+
+    def requests(self, context):
+        later = [lp.Request("more", think_time=self.think_time)] * (self.turns - 1)
+        return (lp.Request(str(n), follow_ups=later) for n in count())
+
+
 class Calls:
     """A backend made of one async function."""
 

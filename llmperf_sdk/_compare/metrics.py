@@ -123,5 +123,6 @@ def _done_by_block(run: Result, rate: str) -> FloatArray:
     assert data.window  # or there would be no rate
     window = data.window.for_rates
     # Work that was spread over neighbouring blocks would hide the variance between them.
-    work = at_their_ends(RATE_METRICS[rate].work(data.traffic(evolve(window, is_closed_loop=False))))
+    traffic = data.traffic(evolve(window, is_closed_loop=False, rate_began_at=None))
+    work = at_their_ends(RATE_METRICS[rate].work(traffic))
     return totals_by_step(work, window, window.length / BLOCKS * (1 + 1e-9))[:BLOCKS]

@@ -16,6 +16,7 @@ ONE = lp.Concurrency(1)
     [
         (Steady(reason="stop"), Numbered(output_tokens=200), "latency.p50 <= 1", "short_outputs"),
         (Steady(prompt_tokens=500), Numbered(prompt_tokens=4000), "ttft.p50 <= 1", "prompt_count_differs"),
+        (Steady(prompt_tokens=3500), Numbered(prompt_tokens=4000), "ttft.p50 <= 1", "prompt_count_differs"),
         (Steady(prompt_tokens=900, cached_tokens=800), Numbered(), "ttft.p50 <= 1", "cache_hits"),
         (Steady(), Numbered(), "ttft.p99 <= 1", "needs 100"),
         (Steady(tokens=1), Numbered(), "tpot.p50 <= 1", "no request has"),
@@ -83,6 +84,62 @@ def test_replies_that_grow_longer_are_no_queue():
 
     result = virtual_run(Calls(generate), Numbered(), lp.Rate(60, arrivals="constant"), requests=60)
     assert "queue_growing" not in codes(result)
+
+
+def test_longer_hidden_reasoning_is_no_queue():
+    async def generate(request, reply):
+        # Each third's shortest grows, and its median does not.
+        hidden = 10 * (1 + int(request.prompt) // 5) if int(request.prompt) % 5 < 2 else 50
+        await anyio.sleep(0.02 * hidden)
+        for _ in range(3):
+            await anyio.sleep(0.02)
+            reply.text("a")
+        reply.finish("length", output_tokens=hidden + 3, reasoning_tokens=hidden)
+
+    result = virtual_run(Calls(generate), Numbered(), lp.Rate(5, arrivals="constant"), requests=15)
+    assert "queue_growing" not in codes(result)
+
+
+@pytest.mark.parametrize(("rate", "met"), [(75, True), (125, None)])
+def test_a_queue_at_one_replica_of_two_is_seen(rate, met):
+    limiters = anyio.Semaphore(9), anyio.Semaphore(1)  # they take 450 and 50 a second
+
+    async def generate(request, reply):
+        async with limiters[int(request.prompt) % 2]:
+            await anyio.sleep(0.02)
+        reply.text("a")
+        reply.finish("length", output_tokens=1)
+
+    load = lp.Rate(rate, arrivals="constant")
+    result = virtual_run(Calls(generate), Numbered(), load, duration=1, objectives=["ttft.p90 <= 60"])
+    assert result.summary.objectives_met is met
+
+
+def test_a_rate_that_stops_before_the_server_is_full_meets_nothing():
+    # It takes 15 a second, which its first 30 requests cannot show.
+    result = virtual_run(Queue(30, 2), Numbered(), lp.Rate(100), requests=30, objectives=["ttft.p50 <= 3"])
+    assert (result.summary.objectives_met, "short_window" in result.summary.objectives[0].reason) == (
+        None,
+        True,
+    )
+
+
+@pytest.mark.parametrize(("streams", "met"), [(1, True), (2, None)])
+def test_short_replies_void_the_first_token_where_they_make_room_for_others(streams, met):
+    backend, workload = Steady(reason="stop"), Numbered(output_tokens=200)
+    result = virtual_run(
+        backend, workload, lp.Concurrency(streams), requests=20, objectives=["ttft.p50 <= 1"]
+    )
+    assert result.summary.objectives_met is met
+
+
+def test_prompts_that_another_vocabulary_counts_lower_are_not_cut():
+    async def generate(request, reply):
+        await Steady(prompt_tokens=3500 + int(request.prompt)).generate(request, reply)
+
+    workload = Numbered(prompt_tokens=4000)
+    result = virtual_run(Calls(generate), workload, ONE, requests=20, objectives=["ttft.p50 <= 1"])
+    assert result.summary.objectives_met is True
 
 
 def test_a_cold_start_is_named():

@@ -1,8 +1,10 @@
 """Rates against arithmetic: a closed loop obeys Little's law, and a healthy server keeps up with a rate."""
 
+from statistics import fmean
+
 import anyio
 import pytest
-from fakes import Numbered, Queue, Steady, codes, virtual_run
+from fakes import Numbered, Queue, Steady, Talks, codes, virtual_run
 from pytest import approx
 
 import llmperf_sdk as lp
@@ -77,3 +79,58 @@ def test_a_stage_is_credited_with_the_backlog_that_it_served(shown):
     load = lp.Stages([(lp.Rate(rate, arrivals="constant"), 3) for rate in (150, 40, 10)])
     stages = virtual_run(Slots(2, 0.04, shown), Numbered(), load).summary_by("stage")
     assert [both_rates(stage) for stage in stages.values()] == [approx((50, 400), rel=0.02)] * 3
+
+
+class Cycling:
+    """Its replies have these lengths in turn, at 20 ms a token, of which ``shown`` come as they are made."""
+
+    def __init__(self, lengths, *, shown=None, slots=10**6):
+        self.lengths, self.shown, self.slots = lengths, shown, anyio.Semaphore(slots)
+        self.stream = shown != 0
+
+    async def generate(self, request, reply):
+        tokens = self.lengths[int(request.prompt) % len(self.lengths)]
+        shown = tokens if self.shown is None else self.shown
+        async with self.slots:
+            await anyio.sleep(0.02 * (tokens - shown))
+            for _ in range(shown):
+                await anyio.sleep(0.02)
+                reply.text(" word")
+        reply.text(" word" * tokens * (not shown))
+        reply.finish("length", output_tokens=tokens, reasoning_tokens=tokens - shown if shown else 0)
+
+
+@pytest.mark.parametrize("shown", [None, 5, 0])
+@pytest.mark.parametrize("lengths", [[10, 50, 90], [10] * 9 + [160]])
+@pytest.mark.parametrize("in_stage", [False, True])
+def test_a_rate_is_sustained_whatever_the_lengths_and_however_they_show(shown, lengths, in_stage):
+    load, backend = lp.Rate(30, arrivals="constant"), Cycling(lengths, shown=shown)
+    result = virtual_run(backend, Numbered(), lp.Stages([(load, 5)]) if in_stage else load, duration=5)
+    summary = result.summary_by("stage")[1] if in_stage else result.summary
+    assert both_rates(summary) == approx((30, 30 * fmean(lengths)), rel=0.03)
+    assert codes(result) == {"too_few_samples"}
+
+
+def test_an_overloaded_server_that_does_not_stream_is_credited_with_its_work():
+    backend = Cycling([10, 50, 90], shown=0, slots=4)
+    result = virtual_run(backend, Numbered(), lp.Rate(10, arrivals="constant"), duration=6)
+    assert result.summary.output_tokens_per_second == approx(4 / 0.02, rel=0.03)
+
+
+def test_a_stage_of_a_closed_loop_leaves_out_its_change_of_level():
+    load = lp.Stages([(lp.Concurrency(streams), 4) for streams in (32, 4, 32)])
+    stages = virtual_run(Steady(0.1, 0.1, 10), Numbered(output_tokens=10), load).summary_by("stage")
+    assert [stage.requests_per_second for stage in stages.values()] == approx([32, 4, 32], rel=0.01)
+
+
+def test_few_requests_at_a_rate_lose_none_to_the_edges():
+    result = virtual_run(Steady(), Numbered(), lp.Rate(1, arrivals="constant"), requests=5)
+    assert result.summary.requests_per_second == approx(1)
+
+
+def test_conversations_at_a_rate_count_once_they_overlap_as_usual():
+    talks, load = Talks(turns=4, think_time=1), lp.Rate(5, arrivals="constant")
+    assert virtual_run(Queue(99, 0.1), talks, load, duration=8).summary.requests_per_second == approx(
+        20, rel=0.03
+    )
+    assert "short_window" in codes(virtual_run(Queue(99, 0.1), talks, load, duration=4))

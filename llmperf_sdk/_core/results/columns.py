@@ -234,6 +234,12 @@ class Columns:
     def began_at(self) -> FloatArray:
         return fill_nan(self.due_at, self.sent_at)
 
+    @property
+    def tokens_before_output(self) -> FloatArray:
+        """The tokens that were made until the first output: one, or those that were hidden or held back."""
+        later = np.divide(self.latency - self.ttft, self.tpot, out=np.zeros(len(self)), where=self.tpot > 0)
+        return np.asarray(np.fmax(self.output_tokens - np.maximum(later, self.chunks - 1), 1))
+
     def each_chunk(self) -> Iterator[tuple[IndexArray, FloatArray, CountArray]]:
         """Yield each chunk's row in this view, time from sending and tokens, in batches of whole records."""
         position = np.full(self._table.size, -1)

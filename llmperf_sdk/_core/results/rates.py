@@ -3,10 +3,14 @@
 A request is credited by the share of its time that lies inside, so that the window's edges cut nothing. In a
 closed loop that is its whole time, which gives Little's law. Under a timetable it is the time in service,
 since a growing queue is no work done, and output tokens count as they are made.
+
+A rate that the server keeps up with counts as if it had always run. Its longest requests may outlast all the
+time before the window, and those that would have come earlier are then missing from it.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 
 from attrs import frozen
 
@@ -19,6 +23,7 @@ Work = Iterator[tuple[FloatArray, FloatArray, AnyArray]]
 _MAX_STEPS = 10**7  # beyond any real run: a damaged time must not claim gigabytes
 _INSTANT = 1e-6
 _UNPLACED_SHARE = 0.03
+_AGES = 8
 
 
 @frozen
@@ -35,14 +40,32 @@ class Traffic:
 
     @cached_property
     def ok(self) -> list[Columns]:
-        return [part.ok for part in self.sent]
+        if (began_at := self.window.rate_began_at) is None:
+            return [part.ok for part in self.sent]
+        return [part[part.began_at >= began_at - ROUNDING].ok for part in self.sent]
 
     def for_each_success(self, amounts: Callable[[Columns], AnyArray]) -> Work:
         window = self.window
         for part in self.ok:
             part = part[window.overlaps(part)]
-            starts = part.sent_at if window.is_closed_loop else service_starts(part, window.shortest_wait)
+            starts = part.sent_at if window.is_closed_loop else service_starts(part, window)
             yield starts, part.ended_at, amounts(part)
+        yield from self.of_earlier_arrivals(amounts)
+
+    def of_earlier_arrivals(self, amounts: Callable[[Columns], AnyArray]) -> Work:
+        """Yield what requests like these would have done in the window, had the rate begun long before."""
+        window = self.window
+        if window.rate_began_at is None:
+            return
+        lead, sending = window.start - window.rate_began_at, window.end - window.rate_began_at
+        for part in self.ok:
+            part = part[(part.ended_at - part.sent_at > lead) & (part.sent_at <= window.end)]
+            served = np.array([service_starts(part, window), part.ended_at]) - part.sent_at
+            # Work at an age beyond the lead is absent from as many of the window's first seconds.
+            ages = np.linspace(served[0], served[1], 2 * _AGES + 1)[1::2]
+            absent = np.clip(ages - lead, 0, window.length).mean(axis=0)
+            total = np.sum(amounts(part) * absent) / sending
+            yield np.array([window.start]), np.array([window.end]), np.array([total])
 
 
 def completions(traffic: Traffic) -> Work:
@@ -67,7 +90,8 @@ def inputs(traffic: Traffic) -> Work:
 def good_tokens(traffic: Traffic) -> Work:
     if traffic.window.is_closed_loop:
         return traffic.for_each_success(lambda part: part.output_tokens)
-    return tokens_as_made(traffic.ok, traffic.window)
+    earlier = traffic.of_earlier_arrivals(lambda part: part.output_tokens)
+    return chain(tokens_as_made(traffic.ok, traffic.window), earlier)
 
 
 def failed_tokens(traffic: Traffic) -> Work:
@@ -94,7 +118,7 @@ def tokens_as_made(parts: Iterable[Columns], window: Window) -> Work:
                 np.add.reduceat(tokens, arrivals, dtype=float),
             )
             # With no pace to go by, the first tokens took the time in service, and none of that in a queue.
-            making = fill_nan(np.maximum(tokens, 1) * tpot[rows], window.shortest_wait)
+            making = fill_nan(np.maximum(tokens, 1) * tpot[rows], window.own_wait(tokens))
             at_its_pace = np.maximum(0, ends - making)
             starts = np.where(opens_reply[arrivals], at_its_pace, np.roll(ends, 1))
             yield sent_at[rows] + np.where(tokens > 1, starts, ends), sent_at[rows] + ends, tokens

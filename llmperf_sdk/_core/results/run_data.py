@@ -121,7 +121,7 @@ class RunData:
         }
         voided: dict[str, Finding] = {}
         for found in reversed(findings):
-            figures = FINDINGS[found.code].voids
+            figures = FINDINGS[found.code].voids_under(self.settings.load)
             if figures & (limited - {ERROR_RATE}):  # these two count the requests that were within the limits
                 figures |= {"goodput", "attainment"}
             voided |= dict.fromkeys(figures, found)
@@ -149,12 +149,12 @@ class RunData:
         settings = evolve(self.settings, objectives=without_floors(self.settings.objectives))
         if key != "stage" or self.ending.part_of:  # a whole stage has its own span
             settings = _without_hourly_price(settings)
-        stage_seconds = [stage["seconds"] for stage in self.settings.load.get("stages", ())]
+        stages = self.settings.load.get("stages", ())
         summaries = {}
         for name in distinct(keys):
             inside, window = equal_to(name, keys), self.window
-            if key == "stage" and window and stage_seconds:
-                window = stage_window(window, stage_seconds, name, self.ending.stopped_at)
+            if key == "stage" and window and stages:
+                window = stage_window(window, stages, name, records[inside], self.ending.stopped_at)
                 others = [warmups[window.overlaps(warmups)], records[~inside & window.overlaps(records)]]
             else:
                 others = [warmups[equal_to(name, warmup_keys)]]

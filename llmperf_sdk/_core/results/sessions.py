@@ -1,6 +1,7 @@
 """Times whole sessions: a conversation with its subagents, from its first sending to its last output."""
 
 import math
+from collections.abc import Sequence
 from typing import Self
 
 from attrs import define
@@ -9,7 +10,6 @@ from llmperf_sdk._core.reply_log import ReplyLog
 from llmperf_sdk._core.request import Request
 from llmperf_sdk._core.results.arrays import FloatArray, np
 from llmperf_sdk._core.results.columns import Columns, fill_nan, not_nan
-from llmperf_sdk._core.results.window import Window
 
 
 @define
@@ -47,20 +47,19 @@ def session_times(records: Columns) -> tuple[FloatArray, int]:
     return np.concatenate([times, lone]), max(begun - len(times), 0)
 
 
-def streams_in_use(parts: list[Columns], window: Window) -> float:
-    """Return the mean number of streams that had a request or a session, be it in flight or thinking."""
+def session_spans(parts: Sequence[Columns], starts: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return when each session began, by its turns' ``starts``, and when it ended or broke off, if it did."""
 
     def joined(name: str) -> FloatArray:
         return np.concatenate([getattr(part, name) for part in parts]).astype(float)
 
-    starts = joined("sent_at") - fill_nan(joined("think_time"), 0) - fill_nan(joined("retry_time"), 0)
-    ends, session = joined("ended_at"), fill_nan(joined("parent"), joined("conversation"))
-    is_lone = np.isnan(session)
+    session = fill_nan(joined("parent"), joined("conversation"))
+    is_turn = not_nan(session)
     has_failed = np.concatenate([~part.has("status", "ok") for part in parts])
-    numbers, which = np.unique(session[~is_lone], return_inverse=True)
-    began, ended = np.full(len(numbers), np.inf), np.full(len(numbers), window.end)
-    np.fmin.at(began, which, starts[~is_lone])
-    np.fmin.at(ended, which, np.where(has_failed | (joined("ends_session") == 1), ends, np.nan)[~is_lone])
+    last_ends = np.where(has_failed | (joined("ends_session") == 1), joined("ended_at"), np.nan)
+    numbers, which = np.unique(session[is_turn], return_inverse=True)
+    began, ended = np.full(len(numbers), np.inf), np.full(len(numbers), np.inf)
+    np.fmin.at(began, which, starts[is_turn])
+    np.fmin.at(ended, which, last_ends[is_turn])
     is_own = ~np.isin(numbers, joined("conversation")[not_nan(joined("parent"))])  # and not a subagent's
-    seconds = window.seconds_inside(starts[is_lone], ends[is_lone])
-    return (seconds + window.seconds_inside(began[is_own], ended[is_own])) / window.length
+    return began[is_own], ended[is_own]

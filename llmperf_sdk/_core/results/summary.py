@@ -47,6 +47,8 @@ def summarize(
         figures |= _rates(
             Traffic([*others, records], window.for_rates, partial(meets_all, objectives=objectives))
         )
+        if window.is_stage:
+            figures |= {"window": window.length, "window_start": window.start}
     summary = Summary(
         succeeded=statuses["ok"],
         failed=statuses["failed"],

@@ -4,8 +4,8 @@ from llmperf_sdk._core.protocols import Finding
 from llmperf_sdk._core.results.arrays import FloatArray, np
 from llmperf_sdk._core.results.columns import Columns, fill_nan, not_nan
 from llmperf_sdk._core.results.findings.evidence import Evidence
-from llmperf_sdk._core.results.sessions import streams_in_use
-from llmperf_sdk._core.results.window import FEWEST_LATENCIES
+from llmperf_sdk._core.results.sessions import session_spans
+from llmperf_sdk._core.results.window import FEWEST_LATENCIES, Window
 
 
 def client_lag(run: Evidence) -> Finding | None:
@@ -44,7 +44,7 @@ def concurrency_not_reached(run: Evidence) -> Finding | None:
     if not asked or reached is None or not run.window or not run.summary.succeeded:
         return None
     if not_nan(run.due.conversation).any() or run.summary.retries:
-        reached = streams_in_use([run.warmups, run.due], run.window)
+        reached = _streams_in_use([run.warmups, run.due], run.window)
     if reached >= min(0.9 * asked, asked - 1) or (not run.steady and _most_in_flight(run.due) >= asked):
         return None
     return Finding(
@@ -52,6 +52,16 @@ def concurrency_not_reached(run: Evidence) -> Finding | None:
         f"{reached:.1f} requests were in flight on average, not {asked}.",
         "Send more requests than the concurrency. If you do, the client or connecting is the limit.",
     )
+
+
+def _streams_in_use(parts: list[Columns], window: Window) -> float:
+    """Return the mean number of streams that had a request or a session, be it in flight or thinking."""
+    starts = [part.sent_at - fill_nan(part.think_time, 0) - fill_nan(part.retry_time, 0) for part in parts]
+    seconds = window.seconds_inside(*session_spans(parts, np.concatenate(starts)))
+    for part, began in zip(parts, starts, strict=True):
+        is_lone = np.isnan(part.conversation)
+        seconds += window.seconds_inside(began[is_lone], part.ended_at[is_lone])
+    return seconds / window.length
 
 
 def _sends(records: Columns) -> FloatArray:
@@ -84,10 +94,12 @@ def lockstep(run: Evidence) -> Finding | None:
 def short_window(run: Evidence) -> Finding | None:
     if run.steady or run.settings.tool or not run.window or not run.summary.succeeded:
         return None
+    has_sessions = "rate" in run.settings.load and not_nan(run.due.conversation).any()
+    usual = "times a conversation's length" if has_sessions else "median latencies"
     return Finding(
         "short_window",
-        f"Sending lasted less than {FEWEST_LATENCIES} median latencies, so throughput covers the whole run, "
-        "its rise and drain included.",
+        f"Sending lasted less than {FEWEST_LATENCIES} {usual}, so the load was never steady. Throughput "
+        "covers the whole run, its rise and drain included.",
         "Send more requests, or run for longer.",
     )
 

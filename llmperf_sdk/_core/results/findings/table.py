@@ -1,8 +1,8 @@
 """The table of findings. Results, gates, searches, reports, exit codes and the docs all read it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal
 
 from attrs import evolve, fields_dict, frozen
 
@@ -52,6 +52,17 @@ class FindingKind:
     """Tells whether it is large enough to void anything. Without this, it always is."""
     comparable: bool = False
     """Two runs that both have it can still be compared."""
+    voids_times: Literal["never", "beside others", "under a rate"] = "never"
+    """Under which loads it voids all times too."""
+
+    def voids_under(self, load: Mapping[str, Any]) -> frozenset[str]:
+        """Return the fields of the summary that it voids in a run of this load."""
+        applies = {
+            "never": False,
+            "beside others": load.get("concurrency") != 1,
+            "under a rate": "rate" in load,
+        }
+        return self.voids | _TIMES if applies[self.voids_times] else self.voids
 
 
 FINDINGS: dict[str, FindingKind] = {
@@ -92,7 +103,7 @@ FINDINGS: dict[str, FindingKind] = {
     ),
     "queue_growing": FindingKind(
         "server",
-        "under a timetable, waits rose by over 15% from each third to the next, beyond what requests grew",
+        "under a timetable, waits kept rising, by over 15% at a time and beyond what requests grew",
         _TIMES,
         overload.queue_growing,
     ),
@@ -105,7 +116,7 @@ FINDINGS: dict[str, FindingKind] = {
     ),
     "prompt_count_differs": FindingKind(
         "server",
-        "the server counted a prompt differently; it voids only where prompts were cut by a fifth",
+        "the server counted a prompt differently; it voids only where prompts were cut",
         _PREFILL,
         replies.prompt_count,
         replies.prompts_were_cut,
@@ -125,6 +136,7 @@ FINDINGS: dict[str, FindingKind] = {
         replies.output_lengths,
         replies.outputs_differ_much,
         comparable=True,
+        voids_times="beside others",  # short replies make room for the others
     ),
     "long_outputs": FindingKind(
         "server",
@@ -180,7 +192,12 @@ FINDINGS: dict[str, FindingKind] = {
         comparable=True,
     ),
     "short_window": FindingKind(
-        "plan", "sending lasted less than 1.5 median latencies", _RATES, load.short_window, comparable=True
+        "plan",
+        "sending lasted less than 1.5 median latencies, or under a rate 1.5 conversations",
+        _RATES,
+        load.short_window,
+        comparable=True,
+        voids_times="under a rate",  # the server never had as many requests as the rate would bring
     ),
     "short_stages": FindingKind(
         "plan", "a stage lasted less than two median latencies", check=load.short_stages
@@ -236,11 +253,16 @@ FINDINGS: dict[str, FindingKind] = {
     "objectives_differ": FindingKind("unlike", "they had different objectives", frozenset(["goodput"])),
     "counted_differently": FindingKind("unlike", "their tokens were counted differently", TOKEN_FIGURES),
     "more_errors": FindingKind(
-        "unlike", "the candidate's error rate is over a point or two standard errors higher", _ALL
+        "unlike",
+        "the candidate's share of failed or retried requests is over a point or two standard errors higher",
+        _ALL,
     ),
-    "fewer_errors": FindingKind("unlike", "the candidate's error rate is surely lower"),
+    "fewer_errors": FindingKind("unlike", "that share is surely lower"),
     "shorter_outputs": FindingKind(
-        "unlike", "the candidate's outputs are surely over 3% shorter", _LATENCY | _RATES
+        "unlike",
+        "the candidate's outputs are surely over 3% shorter",
+        _LATENCY | _RATES,
+        voids_times="beside others",
     ),
     "shorter_prompts": FindingKind(
         "unlike", "its prompts are surely over 20% shorter, as the same workload", _PREFILL
