@@ -123,16 +123,20 @@ def _counting(first: Result, other: Result) -> Iterator[Finding]:
 def _errors(baseline: Side, candidate: Side) -> Iterator[Finding]:
     def counts(side: Side) -> tuple[int, int]:
         bad = sum(run.summary.failed + run.summary.cancelled + run.summary.dropped for run in side.runs)
-        return bad, max(1, bad + sum(run.summary.succeeded for run in side.runs))
+        return bad + retried(side), max(1, bad + sum(run.summary.succeeded for run in side.runs))
+
+    def retried(side: Side) -> int:
+        return sum(int((run.records.columns.ok.attempts > 1).sum()) for run in side.runs)
 
     (old_bad, old_all), (new_bad, new_all) = counts(baseline), counts(candidate)
     old, new, pooled = old_bad / old_all, new_bad / new_all, (old_bad + new_bad) / (old_all + new_all)
     standard_error = math.sqrt(pooled * (1 - pooled) * (1 / old_all + 1 / new_all))
     if abs(new - old) > _SIGNIFICANT_STANDARD_ERRORS * standard_error or new - old > _ERROR_RATE_TOLERANCE:
+        rate = "The error rate before retries" if retried(baseline) + retried(candidate) else "The error rate"
         yield Finding(
             "more_errors" if new > old else "fewer_errors",
-            f"The error rate is {new:.2%} in {candidate.name} and {old:.2%} in {baseline.name}. "
-            "Times cover only the requests that succeeded.",
+            f"{rate} is {new:.2%} in {candidate.name} and {old:.2%} in {baseline.name}. "
+            "Times cover only the attempts that succeeded.",
             "Fix the failures first: a server that turns requests away looks faster.",
         )
 
@@ -161,7 +165,7 @@ def _lengths(baseline: Side, candidate: Side) -> Iterator[Finding]:
         for metric, old, new in pairs
         if old and new is not None and abs(new / old - 1) > _LENGTH_TOLERANCE
     ]:
-        remedy = "Force the output length and use the same seed, or compare ttft and tpot alone."
+        remedy = "Force the output length and use the same seed."
         yield Finding("lengths_differ", f"The runs did different work: {'; '.join(changes)}.", remedy)
 
 

@@ -3,6 +3,7 @@
 import math
 from typing import Literal
 
+import numpy as np
 from attrs import evolve, frozen
 
 from llmperf_sdk._compare.inference import FEWEST_REQUESTS, ratio_interval
@@ -13,6 +14,7 @@ from llmperf_sdk._result import Result
 
 Verdict = Literal["better", "worse", "same", "inconclusive"]
 _SAFETY_FACTOR = 1.5  # a sample that is just large enough on average decides only half of the time
+_FASTEST = 0.1
 
 
 @frozen(kw_only=True)
@@ -81,15 +83,26 @@ def _have_unlike_objectives(first: Result, *others: Result) -> bool:
 def _if_separated(
     found: Difference, baseline: Side, candidate: Side, margin: float, confidence: float
 ) -> tuple[float, float] | None:
-    """Return bounds on the ratio if all requests of one side are plainly slower than all of the other."""
-    name = found.metric.partition(".")[0]
-    is_per_request = name in REQUEST_METRICS and REQUEST_METRICS[name].over != "chunks"
-    if not is_per_request or not found.ratio or abs(found.ratio - 1) <= margin:
+    """Return bounds on the ratio if the requests of one side are plainly slower than all of the other."""
+    name, _, statistic = found.metric.partition(".")
+    is_closed = all("concurrency" in run.settings.load for run in (*baseline.runs, *candidate.runs))
+    if not found.ratio or abs(found.ratio - 1) <= margin or (name in RATES and not is_closed):
         return None
-    old, new = baseline.values(name), candidate.values(name)
-    if min(old.min(), new.min()) <= 0:
+    # Rates and gaps have no value for each request, but follow a time that has.
+    by = "latency" if name in RATES else "tpot" if REQUEST_METRICS[name].over == "chunks" else name
+    old, new = baseline.values(by), candidate.values(by)
+    if not (len(old) and len(new)) or min(old.min(), new.min()) <= 0:
         return None
-    low, high = float(new.min() / old.max()), float(new.max() / old.min())
+    # The fastest few met an empty server, and have no say in a statistic that the sample can show.
+    is_shown = statistic not in PERCENTILES or min(len(old), len(new)) >= samples_needed(
+        PERCENTILES[statistic]
+    )
+    left_out = _FASTEST if is_shown else 0
+    old_fast, new_fast = (np.quantile(values, left_out, method="lower") for values in (old, new))
+    low, high = float(new_fast / old.max()), float(new.max() / old_fast)
+    if name in RATES:
+        low, high = 1 / high, 1 / low
+    low, high = min(low, found.ratio), max(high, found.ratio)
     apart = max(low, 1 / high)
     # The chance that two samples of one system fall apart like this. A factor of two needs no statistics.
     chance = 2 / math.comb(min(len(old), 50) + min(len(new), 50), min(len(old), 50))

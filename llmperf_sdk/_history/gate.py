@@ -138,7 +138,8 @@ def _less_work(series: Series, best: Level, ignore: Set[str]) -> Iterator[Outcom
     earlier = [series.runs[n].result for n in best.positions[:_MOST_RUNS_FOR_CAUTIONS]]
     newest, figure = series.runs[-1], series.metric.partition(".")[0]
     for caution in cautions(Side("the best earlier level", earlier), Side(newest.name, [newest.result])):
-        if caution.code in set(_LESS_WORK) - ignore and figure in FINDINGS[caution.code].voids:
+        is_blocking = caution.code in set(_LESS_WORK) - ignore
+        if is_blocking and figure in FINDINGS[caution.code].voids_under(newest.result.settings.load):
             yield "unusable", f"{caution.code}: {caution.message}"
 
 

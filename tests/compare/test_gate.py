@@ -2,7 +2,7 @@ import json
 
 import pytest
 from command_line import llmperf
-from fakes import Numbered, Steady, virtual_run
+from fakes import Calls, Numbered, Queue, Steady, virtual_run
 from made_up import ideal, made_up
 
 import llmperf_sdk as lp
@@ -31,6 +31,39 @@ def test_decisions(candidate, rule, decision):
         decision,
         decision == "passed",
         decision != "passed",
+    )
+
+
+def gate(baseline, candidate, rule, load, **options):
+    runs = (virtual_run(backend, Numbered(), load, **options) for backend in (baseline, candidate))
+    return lp.compare(*runs).gate(rule).decision
+
+
+@pytest.mark.parametrize("rule", ["requests_per_second", "output_tokens_per_second", "chunk_gap.p50"])
+def test_three_far_slower_requests_are_worse_by_every_metric(rule):
+    assert gate(Steady(), Steady(0.1, 0.1), rule, lp.Concurrency(1), requests=3) == "worse"
+
+
+def test_a_candidate_that_the_rate_overloads_is_worse():
+    load = lp.Rate(80, arrivals="constant")
+    assert gate(Queue(2, 0.02), Queue(2, 0.06), "ttft.p50", load, requests=100) == "worse"
+
+
+def test_shorter_replies_pass_no_gate_under_load():
+    assert gate(Steady(tokens=8), Steady(tokens=2), "ttft.p50", lp.Concurrency(4), requests=40) == "unusable"
+
+
+def test_requests_that_needed_a_retry_count_against_the_candidate():
+    tried = set()
+
+    async def generate(request, reply):
+        if request.prompt in tried:
+            return await Steady().generate(request, reply)
+        tried.add(request.prompt)
+        raise ConnectionResetError
+
+    assert (
+        gate(Steady(), Calls(generate), "ttft.p50", lp.Concurrency(4), requests=40, retries=1) == "unusable"
     )
 
 
