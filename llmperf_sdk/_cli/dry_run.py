@@ -99,7 +99,10 @@ def _totals(budget: Mapping[str, Any]) -> str:
 
 def _requests_of_cell(cell: Cell, plan: dict[str, Any]) -> int | None:
     load = Rate(cell.rate) if cell.rate else Replay() if cell.speed else Concurrency(cell.concurrency or 1)
-    return _expected_requests(load, requests_at(load, plan, automatic=plan["loads"] == "auto"), plan)
+    workload = plan["workloads"][cell.workload] if cell.workload else {}
+    return _expected_requests(
+        load, requests_at(load, plan, workload, automatic=plan["loads"] == "auto"), plan
+    )
 
 
 def _expected_requests(load: Load, by_count: int | None, options: Mapping[str, Any]) -> int | None:

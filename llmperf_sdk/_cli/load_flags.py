@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from attrs import frozen
 
 from llmperf_sdk._cli.flags import given, panel
+from llmperf_sdk._core.abilities import describe
 from llmperf_sdk._core.errors import ConfigError
 from llmperf_sdk._core.loads import Concurrency, Load, Part, Ramp, Rate, Replay, Stages
 from llmperf_sdk._core.protocols import Workload
@@ -67,7 +68,7 @@ class LoadFlags:
         """Return the options that say when a run stops."""
         ends = self.duration is not None or isinstance(load, Stages) or getattr(workload, "finite", False)
         if self.requests is None and not ends:
-            return {"requests": max(DEFAULT_REQUESTS, requests_needed(load, objectives))}
+            return {"requests": max(DEFAULT_REQUESTS, requests_needed(load, objectives, describe(workload)))}
         return {"requests": self.requests, "duration": self.duration}
 
     def build(self, *, replay: bool = False) -> Load:

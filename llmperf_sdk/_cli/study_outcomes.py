@@ -48,7 +48,9 @@ def exit_code_of_study(outcome: Studied) -> Exit:
 
 def _of_sweep(sweep: Sweep) -> Exit:
     tried = [cell for cell in sweep if cell.result or not str(cell.error).startswith(NOT_SENT)]
-    return _together({run_verdict(cell.result) if cell.result else Exit.ALL_FAILED for cell in tried})
+    code = _together({run_verdict(cell.result) if cell.result else Exit.ALL_FAILED for cell in tried})
+    has_objectives = any(cell.result and cell.result.summary.objectives for cell in tried)
+    return Exit.INCONCLUSIVE if code == Exit.OK and has_objectives and not sweep.objectives_met else code
 
 
 def _of_sizing(sizing: Sizing) -> Exit:

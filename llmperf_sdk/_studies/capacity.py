@@ -26,7 +26,6 @@ from llmperf_sdk._core.results.prices import Prices
 from llmperf_sdk._model.server_model import ServerModel
 from llmperf_sdk._result import Result, data_of
 from llmperf_sdk._studies import capacity_folder as stored
-from llmperf_sdk._studies.defaults import samples_for
 from llmperf_sdk._studies.driver import RunWanted, Steps, Study, Update, asynchronous, blocking
 from llmperf_sdk._studies.estimate import estimate_capacity
 from llmperf_sdk._studies.folder import StudyFolder
@@ -34,13 +33,18 @@ from llmperf_sdk._studies.levels import GROWTH, Levels
 from llmperf_sdk._studies.predicted_capacity import predicted_start
 from llmperf_sdk._studies.spending import CostLimitReached
 from llmperf_sdk._studies.stored_plan import planned_options
+from llmperf_sdk._studies.trial_length import (
+    LONGEST_SECONDS,
+    USUAL_SECONDS,
+    is_too_short,
+    seconds_for_samples,
+    seconds_to_fill,
+)
 from llmperf_sdk._studies.trials import By, Capacity, LimitEstimate, StoppedBy, Trial
-from llmperf_sdk._studies.verdict import ended_in_failure, verdict_on
+from llmperf_sdk._studies.verdict import TrialVerdict, ended_in_failure, had_outage, verdict_on
 from llmperf_sdk._workloads.fresh import Looped
 
 _DEFAULT_ERROR_RATE = 0.01
-_DEFAULT_SECONDS, _LONGEST_DEFAULT_SECONDS = 30, 120
-_REQUESTS_AGAINST_LUCK = 300
 _PROBES = _TRIALS_AFTER_A_MODEL = 3
 
 
@@ -81,9 +85,8 @@ def plan_search(
         precision: stop when the limit is known to within this fraction, and the answer has been confirmed.
         repeats: how many trials to make at each level. It multiplies ``max_runs``.
         max_runs, max_seconds: the budget. No run starts that would send for longer than the time left.
-        duration: seconds of sending in each run. Make it many times a request's latency. By default it is
-            30, and up to 120 near the limit if that is needed for enough requests. By speed, the default is
-            the whole trace, and a shorter trace is repeated to fill a duration.
+        duration: seconds of sending in each run. By default it is 30, or up to 900 where requests are long or
+            few. By speed, the default is the whole trace, and a shorter trace is repeated to fill a duration.
         out: a folder for the results. Calling again with the same one resumes an unfinished search.
         progress: called with each trial as it ends.
     """
@@ -115,7 +118,7 @@ def plan_search(
         goals.append(Objective(ERROR_RATE, _DEFAULT_ERROR_RATE))
     check_names(options, SHARED_OPTIONS)
     run_options = with_defaults(
-        {"duration": duration or _DEFAULT_SECONDS, "objectives": goals, "prices": prices, **options}
+        {"duration": duration or USUAL_SECONDS, "objectives": goals, "prices": prices, **options}
     )
     if faults := RunPlan(Rate(1), run_options).faults(backend, workload):
         raise ConfigError("; ".join(faults))
@@ -166,6 +169,10 @@ class Search(Study[Capacity]):
         self._runs = 0
         self._is_down = False
         self._trials: list[Trial] = []
+        self._judged: list[Trial] = []
+        """The trials without those that had to be made again."""
+        self._seconds_to_fill = 0.0
+        self._outages: set[float] = set()
         self._estimate: LimitEstimate | None = None
         self._saved_trials: list[stored.SavedTrial] = []
 
@@ -188,8 +195,9 @@ class Search(Study[Capacity]):
             bool(predicted),
             _TRIALS_AFTER_A_MODEL * self.repeats,
         )
-        while not isinstance(level := levels.after(self._trials, self._estimate, self._levels_left()), str):
-            for _ in range(self.repeats):
+        while not isinstance(level := levels.after(self._judged, self._estimate, self._levels_left()), str):
+            wanted = len(self._judged) + self.repeats
+            while len(self._judged) < wanted:
                 if not self._runs_left():
                     return self._finish("budget")
                 yield from self._run_trial(level)
@@ -210,7 +218,7 @@ class Search(Study[Capacity]):
     @property
     def most_seconds(self) -> float:
         """The longest that its runs can send for, all together."""
-        of_one = self.duration or (math.inf if self.by == "speed" else _LONGEST_DEFAULT_SECONDS)
+        of_one = self.duration or (math.inf if self.by == "speed" else LONGEST_SECONDS)
         return min(self.max_runs * of_one, self.max_seconds)
 
     def plan(self) -> dict[str, Any]:
@@ -226,11 +234,12 @@ class Search(Study[Capacity]):
 
     def _first_rate(self) -> Steps[float]:
         """Return a rate to begin with, from a short run of one stream."""
-        seconds = self.duration or _DEFAULT_SECONDS
+        seconds = self.duration or USUAL_SECONDS
         single = yield from self._run(Concurrency(1), seconds / 4)
         if not single.summary.succeeded:
             self._folder.set_aside(stored.run_name(self._runs))
             raise ConfigError(" ".join(f"{f.message} {f.remedy}" for f in single.findings[:2]))
+        self._seconds_to_fill = seconds_to_fill(single)
         turns = fill_nan(data_of(single).records.columns.turn, 1).max()
         return GROWTH * (single.summary.requests_per_second or 1 / seconds) / int(turns)
 
@@ -249,10 +258,25 @@ class Search(Study[Capacity]):
         may_be_down = is_new and verdict != "client" and ended_in_failure(result)
         if may_be_down and (why := (yield from self._why_down())):
             verdict, reason, self._is_down = "unknown", why, True
+        if again := not self._is_down and self._why_again(level, verdict, result):
+            verdict, reason = "unknown", again
         self._trials.append(Trial(level, verdict, reason, result))
-        self._estimate = estimate_capacity(self._trials, self.by)
+        if not again:
+            self._judged.append(self._trials[-1])
+            self._estimate = estimate_capacity(self._judged, self.by)
         if self._folder.has_result(name):
             self._saved_trials.append(stored.SavedTrial(self._runs, level, verdict, reason))
+
+    def _why_again(self, level: float, verdict: TrialVerdict, result: Result) -> str | None:
+        """Return why a trial says nothing of its level, if another may. Later trials are then long enough."""
+        if verdict == "missed":
+            if level in self._outages or not had_outage(result):
+                return None
+            self._outages.add(level)  # a second one there is the load's doing
+            return "the server was away for a part of it"
+        self._seconds_to_fill = max(self._seconds_to_fill, seconds_to_fill(result))
+        can_be_longer = (self._seconds_at(level) or 0) > (result.settings.duration or math.inf)
+        return "it was too short for its requests" if can_be_longer and is_too_short(result) else None
 
     def _load_at(self, level: float) -> Load:
         if self.by == "concurrency":
@@ -276,15 +300,14 @@ class Search(Study[Capacity]):
         """Return how long a trial sends. Once the limit is near, the default is long enough to judge by."""
         if self.by == "speed":
             return self.duration or (None if self.max_seconds == math.inf else self._seconds_left)
-        if self.duration or not any(trial.verdict == "missed" for trial in self._trials):
-            return self.duration or _DEFAULT_SECONDS
-        wanted = max(
-            samples_for(map(str, self.options["objectives"])), _REQUESTS_AGAINST_LUCK if self._estimate else 0
-        )
-        rate = level if self.by == "rate" else self._trials[-1].result.summary.requests_per_second or 1
-        return min(
-            max(math.ceil(wanted / rate), _DEFAULT_SECONDS), _LONGEST_DEFAULT_SECONDS, self._seconds_left
-        )
+        if self.duration:
+            return self.duration
+        seconds = max(USUAL_SECONDS, self._seconds_to_fill)
+        if any(trial.verdict == "missed" for trial in self._judged):
+            rate = level if self.by == "rate" else self._judged[-1].result.summary.requests_per_second or 1
+            objectives = map(str, self.options["objectives"])
+            seconds = max(seconds, seconds_for_samples(objectives, rate, against_luck=bool(self._estimate)))
+        return min(seconds, self._seconds_left) if self._trials else seconds
 
     def _run(self, load: Load, seconds: float | None) -> Steps[Result]:
         self._runs += 1
@@ -300,7 +323,7 @@ class Search(Study[Capacity]):
         return max(self.max_seconds - self.seconds_spent, 1e-9)
 
     def _runs_left(self) -> int:
-        seconds = self.duration or _DEFAULT_SECONDS
+        seconds = self.duration or max(USUAL_SECONDS, self._seconds_to_fill)
         if self.by == "speed" and not self.duration:  # as long as the trace has taken so far, at its slowest
             seconds = max([1e-9, *(trial.result.summary.window or 0 for trial in self._trials)])
         by_time = self._seconds_left / seconds if self._trials else math.inf
@@ -310,7 +333,7 @@ class Search(Study[Capacity]):
         return math.ceil(self._runs_left() / self.repeats)
 
     def _finish(self, stopped_by: StoppedBy) -> Capacity:
-        verdicts = {trial.verdict for trial in self._trials}
+        verdicts = {trial.verdict for trial in self._judged or self._trials}
         return self._save("unknown" if "unknown" in verdicts and "met" not in verdicts else stopped_by)
 
     def _save(self, stopped_by: StoppedBy) -> Capacity:

@@ -104,8 +104,8 @@ class Sweep(Sequence[Cell]):
 
     @property
     def objectives_met(self) -> bool | None:
-        """True if every measured cell met the objectives, False if any missed, and else None."""
-        return all_met(cell.result.summary.objectives_met for cell in self if cell.result)
+        """True if every cell was measured and met the objectives, False if any missed, and else None."""
+        return all_met(cell.result.summary.objectives_met if cell.result else None for cell in self)
 
     def __len__(self) -> int:
         return len(self.cells)

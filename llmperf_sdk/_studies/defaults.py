@@ -14,6 +14,7 @@ from llmperf_sdk._workloads.warmup import WithWarmup
 
 REQUESTS_PER_STREAM = 6  # enough for a steady window
 _SECONDS_AT_A_RATE = 10
+_CONVERSATIONS = 2  # one after another, so that every turn has its usual share
 _MOST_WARMUP_AT_A_RATE, _MOST_REQUESTS_AT_A_RATE = 1000, 100_000
 
 
@@ -23,13 +24,23 @@ def samples_for(objectives: Iterable[str]) -> int:
     return max((samples_needed(PERCENTILES[name]) for name in statistics if name in PERCENTILES), default=0)
 
 
-def requests_needed(load: Load, objectives: Iterable[str]) -> int:
-    """Return the fewest requests that hold the load steady, and decide the objectives."""
+def requests_needed(load: Load, objectives: Iterable[str], workload: Mapping[str, Any]) -> int:
+    """Return the fewest requests that hold the load steady, and decide the objectives.
+
+    ``workload`` is a workload's description, which may tell of its conversations.
+    """
     samples = samples_for(objectives)
+    turns, think_time = (
+        value if isinstance(value := workload.get(name), int | float) else 0
+        for name in ("turns", "think_time")
+    )
+    turns = max(int(turns), 1)
     if isinstance(load, Concurrency):  # a stream's request in the ramp is no sample
-        return max(REQUESTS_PER_STREAM * load.streams, samples and samples + 2 * load.streams)
+        each = max(REQUESTS_PER_STREAM, _CONVERSATIONS * turns)
+        return max(each * load.streams, samples and samples + 2 * load.streams)
     if isinstance(load, Rate):
-        return max(min(math.ceil(_SECONDS_AT_A_RATE * load.per_second), _MOST_REQUESTS_AT_A_RATE), samples)
+        seconds = _SECONDS_AT_A_RATE + _CONVERSATIONS * (turns - 1) * (think_time + 1)
+        return max(min(math.ceil(seconds * load.per_second * turns), _MOST_REQUESTS_AT_A_RATE), samples)
     return samples
 
 

@@ -6,6 +6,7 @@ objective allows. Its position, slope and floor get flat priors on a grid, which
 """
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -23,6 +24,8 @@ _GENTLEST, _STEEPEST = 5.0, 40.0
 _FLOORS = (0.0, 0.4, 0.8)
 _BLOCKS = 6
 _USUAL_DISPERSION, _LEAST_DISPERSION = 10.0, 4.0
+_OVERLOAD_BY_LUCK = 1.2
+"""A queue can grow for a whole trial by luck, at a load of this many times under the limit."""
 _MEAN_SCALE = 10
 _QUANTILES = (0.5, 0.025, 0.975)
 
@@ -41,18 +44,21 @@ def estimate_capacity(trials: Sequence[Trial], by: By) -> LimitEstimate | None:
     grid = np.linspace(logs.min() - _REACH, logs.max() + _REACH, 1000)
     unmet = {o.objective for result in results for o in result.summary.objectives if o.met is False}
     chances = [_chance_to_hold(grid, as_objective(text), results, loads) for text in sorted(unmet)]
-    if any(finding.code == "queue_growing" for result in results for finding in result.findings):
-        chances.append(_chance_to_keep_up(grid, loads))
+    is_growing = (any(finding.code == "queue_growing" for finding in result.findings) for result in results)
+    if overloads := [load.level for load in compress(loads, is_growing)]:
+        chances.append(_chance_to_keep_up(grid, loads, min(overloads)))
     if not chances:
         return None
     falling = np.prod(chances, axis=0)
     return LimitEstimate(*(float(np.exp(np.interp(share, 1 - falling, grid))) for share in _QUANTILES))
 
 
-def _chance_to_keep_up(grid: FloatArray, loads: Sequence[Offered]) -> FloatArray:
+def _chance_to_keep_up(grid: FloatArray, loads: Sequence[Offered], lowest_overload: float) -> FloatArray:
     """Return the chance that each load is under the throughput of the overloaded server."""
     most = max(loads, key=lambda load: load.served)
-    distance = (grid - np.log(max(most.served, 1e-9))) / max(most.luck / 4, 0.005)
+    # Where one replica of several falls behind, the others' throughput goes on rising.
+    ceiling = min(most.served, _OVERLOAD_BY_LUCK * lowest_overload)
+    distance = (grid - np.log(max(ceiling, 1e-9))) / max(most.luck / 4, 0.005)
     return np.asarray((1 - np.tanh(distance)) / 2)
 
 

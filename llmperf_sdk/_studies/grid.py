@@ -33,12 +33,14 @@ DEFAULT_REQUESTS = 10
 CellLoad = Concurrency | Rate | Replay
 
 
-def requests_at(load: CellLoad, options: Mapping[str, Any], *, automatic: bool) -> int | None:
+def requests_at(
+    load: CellLoad, options: Mapping[str, Any], workload: Mapping[str, Any], *, automatic: bool
+) -> int | None:
     """Return how many requests a cell of this load sends, or None if its duration or its trace decides."""
     requests: int | None = options["requests"]
     if requests is None and options["duration"] is None and not isinstance(load, Replay):
-        return max(DEFAULT_REQUESTS, requests_needed(load, options["objectives"]))
-    return max(requests, requests_needed(load, ())) if automatic and requests else requests
+        return max(DEFAULT_REQUESTS, requests_needed(load, options["objectives"], workload))
+    return max(requests, requests_needed(load, (), workload)) if automatic and requests else requests
 
 
 def _listed(values: Any) -> tuple[Any, ...]:
@@ -123,7 +125,8 @@ class Grid:
         return self.shapes[cell.concurrency, cell.rate, cell.speed]
 
     def run_options(self, cell: Cell) -> dict[str, Any]:
-        requests = requests_at(self.load(cell), self.options, automatic=self.automatic)
+        workload = describe(self.workloads[cell.workload]) if self.workloads and cell.workload else {}
+        requests = requests_at(self.load(cell), self.options, workload, automatic=self.automatic)
         return {**self.options, "requests": requests, "prices": self.targets[cell.target].prices}
 
     def too_long(self, cell: Cell) -> str | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
+import numpy as np
 from attrs import evolve
 
 from llmperf_sdk._core.errors import ConfigError
@@ -47,6 +48,16 @@ def ended_in_failure(result: Result) -> bool:
     if not ended:
         return bool(result.warmup_records) and result.warmup_records[-1].status == "failed"
     return ended.status[-1] == "failed" and not ended.rate_limited[-1]
+
+
+def had_outage(result: Result) -> bool:
+    """Tell whether all of a run's failures came in one unbroken stretch, after which requests succeeded."""
+    records = data_of(result).records.columns
+    has_failed = records.has("status", "failed")
+    places = np.flatnonzero(has_failed)
+    if len(places) < 2 or not has_failed[places[0] : places[-1]].all() or not records[places[-1] :].ok:
+        return False
+    return not (records.rate_limited.any() or records.has("error_kind", "timeout").any())
 
 
 def _lacks_samples(result: Result, outcome: Outcome) -> bool:

@@ -89,7 +89,8 @@ class _Continued(Wrapped):
     def requests(self, context: Context) -> Iterator[Request]:
         context = evolve(context, seed=self._inner_seed)
         if not context.bounded:  # the run is the whole workload
-            yield from requests_in_share(self.inner, context)
+            whole = requests_in_share(self.inner, context)
+            yield from (in_round(request, context, 1) for request in whole) if self._used else whole
             return
         share, number = Share(self._used + context.share.first, context.share.step), 0
         if picks_its_share(self.inner):  # it skips at little cost

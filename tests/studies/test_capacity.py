@@ -6,15 +6,15 @@ import math
 import anyio
 import pytest
 from command_line import llmperf
-from fakes import Calls, Numbered, Queue, Steady, codes, virtual_run, virtual_search
+from fakes import Calls, Numbered, Queue, Steady, Talks, codes, virtual_run, virtual_search
 
 import llmperf_sdk as lp
 from llmperf_sdk.testing import SimulatedTokenizer
 
 
-def search(backend, objective, **options):
+def search(backend, objective, workload=None, **options):
     return virtual_search(
-        backend, Numbered(), [objective], **{"duration": 1, "arrivals": "constant"} | options
+        backend, workload or Numbered(), [objective], **{"duration": 1, "arrivals": "constant"} | options
     )
 
 
@@ -40,6 +40,32 @@ def test_a_growing_queue_misses_although_the_objective_still_holds():
     assert {trial.reason for trial in found.trials if trial.verdict == "missed"} == {
         "the queue was still growing"
     }
+
+
+@pytest.mark.parametrize(
+    ("backend", "workload"), [(Queue(40, 25), Numbered()), (Queue(1, 0.45), Talks(turns=2, think_time=24))]
+)
+def test_a_trial_that_was_too_short_for_its_requests_is_made_again(backend, workload):
+    """The server takes at most 1.6 requests, or 1.1 conversations, a second. In 30 s it is not yet full."""
+    found = search(backend, "ttft.p50 <= 26", workload=workload, duration=None, start=2, max_runs=2)
+    assert [(trial.level, trial.verdict) for trial in found.trials] == [(2, "unknown"), (2, "missed")]
+
+
+@pytest.mark.parametrize(("outages", "verdicts"), [(1, ["unknown", "met"]), (2, ["unknown", "missed"])])
+def test_one_outage_is_no_miss(outages, verdicts):
+    class Restarting(Queue):
+        async def generate(self, request, reply):
+            if self.runs <= outages and int(request.prompt) % 20 in (8, 9, 10):
+                raise ConnectionRefusedError
+            await super().generate(request, reply)
+
+    found = search(Restarting(2, 0.02), "ttft.p50 <= 1", start=20, max_runs=2, warmup=0)
+    assert [(trial.level, trial.verdict) for trial in found.trials] == [(20, verdict) for verdict in verdicts]
+
+
+def test_a_slow_servers_trial_is_long_enough_for_the_percentile():
+    found = search(Queue(1, 1), "ttft.p99 <= 1.1", duration=None, start=2, max_runs=2)
+    assert (found.capacity, found.trials[1].result.summary.succeeded >= 100) == (0.5, True)
 
 
 def test_a_stable_queue_is_not_called_growing():

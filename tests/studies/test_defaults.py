@@ -6,7 +6,7 @@ from functools import partial
 import anyio
 import pytest
 from command_line import llmperf
-from fakes import Calls, Numbered, Steady, codes, in_virtual_time, virtual_search
+from fakes import Calls, Numbered, Steady, Talks, codes, in_virtual_time, virtual_search
 
 import llmperf_sdk as lp
 from llmperf_sdk.testing import SimulatedTokenizer
@@ -45,6 +45,19 @@ def test_a_cell_is_warm_and_large_enough(load, objectives, warmup, requests):
     (cell,) = sweep(Hearing(), loads=[load], objectives=objectives, seed=1)
     assert (len(cell.result.warmup_records), len(cell.result.records)) == (warmup, requests)
     assert cell.result.summary.ttft.max == pytest.approx(0.05)
+
+
+def test_a_cell_of_conversations_lasts_until_they_overlap_as_usual():
+    plan = {"workloads": {"chat": Talks(turns=3, think_time=4)}, "prompt_tokens": None, "output_tokens": None}
+    (cell,) = sweep(Hearing(), loads=[lp.Rate(2, arrivals="constant")], **plan)
+    assert cell.result.summary.requests_per_second == pytest.approx(6, rel=0.03)
+
+
+def test_a_cell_that_was_not_sent_meets_no_objective():
+    targets = {"a": lp.Target(Hearing(), TOKENIZER, context_tokens=100)}
+    plan = {"prompt_tokens": [32, 200], "output_tokens": 1, "objectives": ["ttft.p50 <= 1"]}
+    grid = in_virtual_time(partial(lp.asweep, targets, **plan))
+    assert (grid.select(prompt_tokens=32).objectives_met, grid.objectives_met) == (True, None)
 
 
 def test_warm_up_can_be_turned_off():
@@ -127,6 +140,14 @@ def test_the_command_measures_every_row_of_a_dataset_after_warming_up(simulated,
     result = lp.load_result(tmp_path / "run.jsonl")
     assert [(record.prompt, record.cached_tokens) for record in result.records] == [(row, 0) for row in rows]
     assert len(result.warmup_records) == 1
+
+
+def test_repeats_of_a_whole_dataset_are_known_as_repeats(simulated, tmp_path):
+    (tmp_path / "rows.txt").write_text(lp.exact_prompt(TOKENIZER, 200, seed=7))
+    flags = ["--url", simulated.url, "--dataset", "rows.txt", "--output-tokens", 1, "--out", "run.jsonl"]
+    llmperf("run", *flags, "--server", "none", "--repeats", 2, cwd=tmp_path)
+    runs = [lp.load_result(tmp_path / f"run-{n}.jsonl") for n in (1, 2)]
+    assert ["repeated_prompts" in codes(run) for run in runs] == [False, True]
 
 
 def test_a_replay_begins_when_its_warm_up_has_ended(simulated, tmp_path):
