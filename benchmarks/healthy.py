@@ -5,7 +5,6 @@ It also holds each closed loop's rate against Little's law: streams over the mea
 
 from collections import Counter
 from random import Random
-from statistics import fmean
 
 import llmperf_sdk as lp
 from llmperf_sdk.testing import SimulatedServer, SimulatedTokenizer
@@ -33,13 +32,6 @@ def draw(random: Random) -> tuple[lp.Workload, lp.Concurrency | lp.Rate, dict[st
     return workload, load, random.choice([{"requests": 6 * rate}, {"duration": 6}])
 
 
-def mean_latency(result: lp.Result) -> float:
-    """The last requests end while the server drains, and so sooner than they would under the load."""
-    summary = result.summary
-    start, end = summary.window_start, summary.window_start + summary.window
-    return fmean(r.ended_at - r.sent_at for r in result.records if start <= r.sent_at and r.ended_at <= end)
-
-
 def main() -> None:
     random, codes, errors = Random(0), Counter(), []
     with SimulatedServer() as server:
@@ -51,8 +43,9 @@ def main() -> None:
             for finding in result.findings:
                 if finding.code != "too_few_samples":
                     print(load, limit, result.settings.workload, finding, flush=True)
-            if isinstance(load, lp.Concurrency) and result.summary.latency.count:
-                errors.append(result.summary.requests_per_second * mean_latency(result) / load.streams - 1)
+            summary = result.summary
+            if isinstance(load, lp.Concurrency) and summary.latency.count:
+                errors.append(summary.requests_per_second * summary.latency.mean / load.streams - 1)
     print(f"findings in {RUNS} runs: {dict(codes)}")
     print(f"{len(errors)} closed loops against Little's law: {min(errors):+.1%} to {max(errors):+.1%}")
 

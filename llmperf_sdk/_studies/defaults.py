@@ -35,7 +35,7 @@ def requests_needed(load: Load, objectives: Iterable[str], workload: Mapping[str
         for name in ("turns", "think_time")
     )
     turns = max(int(turns), 1)
-    if isinstance(load, Concurrency):  # a stream's request in the ramp is no sample
+    if isinstance(load, Concurrency):  # a stream's first and last request may be no samples
         each = max(REQUESTS_PER_STREAM, _CONVERSATIONS * turns)
         return max(each * load.streams, samples and samples + 2 * load.streams)
     if isinstance(load, Rate):

@@ -5,6 +5,7 @@ from statistics import fmean
 import anyio
 import pytest
 from fakes import Numbered, Queue, Steady, Talks, codes, virtual_run
+from other_server import Engine, OtherServer
 from pytest import approx
 
 import llmperf_sdk as lp
@@ -43,6 +44,19 @@ def test_a_closed_loop_obeys_littles_law_wherever_the_window_ends(load, seconds)
     assert rates == approx((rate, rate, 5 * rate), rel=0.01)
     assert (summary.prompt_tokens_per_second, summary.cost_per_request) == approx(
         (20 * rate, 1 / rate), rel=0.01
+    )
+
+
+@pytest.mark.parametrize(("streams", "prompt", "output"), [(8, 2000, 32), (16, 512, 64)])
+def test_a_server_that_speeds_up_as_it_fills_and_drains_has_its_steady_figures(streams, prompt, output):
+    engine, workload = Engine(noise=0), Numbered(prompt_tokens=prompt, output_tokens=output)
+    result = virtual_run(OtherServer(engine), workload, lp.Concurrency(streams), requests=4 * streams)
+    # A round has a step for each token and one to join in, each stream's prompt, and each one's tokens.
+    steps = (output + 1) * engine.step
+    each = (output - 1) * (engine.seconds(1, prompt + output / 2, 0) - engine.step) + prompt * 1.5e-4
+    latency, summary = steps + streams * each, result.summary
+    assert (summary.requests_per_second, summary.latency.mean) == approx(
+        (streams / latency, latency), rel=0.015
     )
 
 

@@ -3,9 +3,6 @@
 A request is credited by the share of its time that lies inside, so that the window's edges cut nothing. In a
 closed loop that is its whole time, which gives Little's law. Under a timetable it is the time in service,
 since a growing queue is no work done, and output tokens count as they are made.
-
-A rate that the server keeps up with counts as if it had always run. Its longest requests may outlast all the
-time before the window, and those that would have come earlier are then missing from it.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,6 +13,7 @@ from attrs import frozen
 
 from llmperf_sdk._core.results.arrays import AnyArray, BoolArray, FloatArray, np
 from llmperf_sdk._core.results.columns import Columns, fill_nan, not_nan
+from llmperf_sdk._core.results.edges import shares_of_earlier_arrivals, spans_at_inside_pace
 from llmperf_sdk._core.results.window import ROUNDING, Window, service_starts
 
 Work = Iterator[tuple[FloatArray, FloatArray, AnyArray]]
@@ -23,7 +21,6 @@ Work = Iterator[tuple[FloatArray, FloatArray, AnyArray]]
 _MAX_STEPS = 10**7  # beyond any real run: a damaged time must not claim gigabytes
 _INSTANT = 1e-6
 _UNPLACED_SHARE = 0.03
-_AGES = 8
 
 
 @frozen
@@ -44,27 +41,28 @@ class Traffic:
             return [part.ok for part in self.sent]
         return [part[part.began_at >= began_at - ROUNDING].ok for part in self.sent]
 
-    def for_each_success(self, amounts: Callable[[Columns], AnyArray]) -> Work:
+    @cached_property
+    def _spans(self) -> list[tuple[Columns, FloatArray, FloatArray]]:
+        """The successes that overlap the window, with the starts and ends between which they are credited."""
         window = self.window
-        for part in self.ok:
-            part = part[window.overlaps(part)]
-            starts = part.sent_at if window.is_closed_loop else service_starts(part, window)
-            yield starts, part.ended_at, amounts(part)
+        parts = (part[window.overlaps(part)] for part in self.ok)
+        if window.is_closed_loop:
+            return [(part, *spans_at_inside_pace(part, window)) for part in parts]
+        return [(part, service_starts(part, window), part.ended_at) for part in parts]
+
+    def for_each_success(self, amounts: Callable[[Columns], AnyArray]) -> Work:
+        for part, starts, ends in self._spans:
+            yield starts, ends, amounts(part)
         yield from self.of_earlier_arrivals(amounts)
 
     def of_earlier_arrivals(self, amounts: Callable[[Columns], AnyArray]) -> Work:
-        """Yield what requests like these would have done in the window, had the rate begun long before."""
+        """Yield what more would have been done in the window, had a rate that was kept up always run."""
         window = self.window
         if window.rate_began_at is None:
             return
-        lead, sending = window.start - window.rate_began_at, window.end - window.rate_began_at
         for part in self.ok:
-            part = part[(part.ended_at - part.sent_at > lead) & (part.sent_at <= window.end)]
-            served = np.array([service_starts(part, window), part.ended_at]) - part.sent_at
-            # Work at an age beyond the lead is absent from as many of the window's first seconds.
-            ages = np.linspace(served[0], served[1], 2 * _AGES + 1)[1::2]
-            absent = np.clip(ages - lead, 0, window.length).mean(axis=0)
-            total = np.sum(amounts(part) * absent) / sending
+            shares = shares_of_earlier_arrivals(part, window, window.rate_began_at)
+            total = np.sum(amounts(part[shares > 0]) * shares[shares > 0])
             yield np.array([window.start]), np.array([window.end]), np.array([total])
 
 

@@ -48,7 +48,7 @@ class RunData:
 
     @property
     def measured(self) -> Columns:
-        """The requests that give the summary's percentiles: successes that left after the ramp."""
+        """The requests that give the summary's percentiles: successes that met the whole load."""
         return measured(self.records.columns, self.window).ok
 
     def traffic(self, window: Window) -> Traffic:

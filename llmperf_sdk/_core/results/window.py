@@ -13,6 +13,7 @@ from llmperf_sdk._core.results.sessions import session_spans
 ROUNDING = 1e-9
 FEWEST_LATENCIES = 1.5
 """Sending must last this many median latencies for the load to count as steady."""
+_DRAIN_TOLERANCE = 0.02
 
 
 @frozen
@@ -29,6 +30,8 @@ class Window:
     """When the server had its usual number of requests, and its usual queue. Rates count from then."""
     warm_at: float = 0.0
     """When a cold server had answered its first warm-up request. Latencies count from then."""
+    draining_at: float | None = None
+    """Later successes ran beside ever fewer streams, and were faster. Their latencies do not count."""
     shortest_wait: float = 0.0
     """The run's shortest wait for output.
 
@@ -52,10 +55,13 @@ class Window:
         return np.asarray(np.maximum(self.shortest_wait, tokens * self.shortest_token_wait))
 
     def measures(self, records: Columns) -> BoolArray:
-        """Return which requests' latencies count: not those that left while the load was building up."""
-        return ~(records.began_at < max(self.start, self.warm_at) - ROUNDING) | (
-            self.whole_run or self.is_stage
-        )
+        """Return which requests' latencies count: not those that met a rising or draining load."""
+        if self.whole_run or self.is_stage:
+            return np.ones(len(records), bool)
+        left_out = records.began_at < max(self.start, self.warm_at) - ROUNDING
+        if self.draining_at is not None:
+            left_out |= (records.sent_at > self.draining_at) & records.has("status", "ok")
+        return np.asarray(~left_out)
 
     def contains(self, moments: FloatArray) -> BoolArray:
         """Return which moments are inside. Only one edge is, so adjoining windows share nothing."""
@@ -94,6 +100,8 @@ def find_window(
         is_steady = steady.length >= FEWEST_LATENCIES * float(np.median(latencies))
         streams = int(load["concurrency"])
         steady = _once_all_served(evolve(steady, is_closed_loop=True), streams, ok_warmups, ok)
+        if ramp:  # streams that started together also end together
+            steady = evolve(steady, draining_at=_draining_at(steady, streams, ok[steady.measures(ok)]))
     else:
         is_overloaded = bool(rising_waits(ok) or rising_waits(ok_warmups))
         stays = stay_times(records, steady, load, is_overloaded=is_overloaded)
@@ -132,6 +140,18 @@ def _once_all_served(window: Window, streams: int, *served: Columns) -> Window:
     first = np.argsort(np.concatenate([ok.sent_at for ok in served]), kind="stable")[:streams]
     starts = np.concatenate([service_starts(ok, window) for ok in served])
     return _filled(window, float(starts[first].max(initial=0)))
+
+
+def _draining_at(window: Window, streams: int, ok: Columns) -> float | None:
+    """Return when a closed loop's last round began, if its speed would lower the mean time per token."""
+    paces = fill_nan(ok.tpot, ok.latency / np.maximum(ok.output_tokens, 1))
+    ok, paces = ok[not_nan(paces)], paces[not_nan(paces)]
+    if len(ok) < 2 * streams:
+        return None
+    moment = window.end - float(np.median(ok.latency))
+    earlier = paces[ok.sent_at <= moment]
+    is_faster = len(earlier) >= streams and paces.mean() < (1 - _DRAIN_TOLERANCE) * earlier.mean()
+    return moment if is_faster else None
 
 
 def _filled(window: Window, moment: float) -> Window:
