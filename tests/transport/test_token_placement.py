@@ -97,12 +97,13 @@ def measured(it):
         sends_blanks=st.booleans(),
         per_chunk=st.sampled_from([1, 1, 3, 8]),
         per_flush=st.sampled_from([1, 1, 4, 16, 1000]),
-        held_first=st.sampled_from([0, 0, 0, 5, 20]),
+        held_first=st.sampled_from([0, 0, 0, 5, 20, 1000]),
         running_count=st.booleans(),
         end_token=st.booleans(),
         has_tokenizer=st.booleans(),
     )
 )
+@example(Disguise(held_first=1000))
 @example(Disguise(hidden_first=150, per_chunk=3, has_tokenizer=False))
 def test_each_figure_is_within_three_percent_or_unknown(it):
     summary = measured(it)

@@ -8,6 +8,7 @@ _FLUSH_GAP_SECONDS = 0.0003  # no model makes one stream's tokens faster
 _FLUSH_TOKEN_SECONDS = 0.0005
 FLUSH_SHARE = 0.05
 """A reply that arrives within this share of its time to first token may have been buffered."""
+_FEWEST_REPLAYED, _REPLAY_SHARE, _REPLAY_GAP_SECONDS = 20, 0.15, 0.0015
 _CATCH_UP_GAP_SECONDS, _CATCH_UP_FACTOR, _FEWEST_AFTER_CATCHING_UP = 0.0025, 3, 3
 _JITTER = 0.1
 
@@ -42,8 +43,11 @@ def _time_per_token(log: ReplyLog, chunk_tokens: Sequence[int], since: int) -> f
 
 
 def _was_flushed(log: ReplyLog, chunk_tokens: Sequence[int]) -> bool:
-    """Tell whether the whole reply came out of a buffer, in a few writes."""
+    """Tell whether the whole reply may have come out of a buffer, in a few writes or in a quick replay."""
     span, wait = log.chunk_times[-1] - log.chunk_times[0], log.chunk_times[0] - (log.sent or 0.0)
+    gaps = len(chunk_tokens) - 1
+    if gaps >= _FEWEST_REPLAYED and span < min(_REPLAY_SHARE * wait, _REPLAY_GAP_SECONDS * gaps):
+        return True
     if span >= FLUSH_SHARE * wait:
         return False
     first = arrival_end(log, 0)

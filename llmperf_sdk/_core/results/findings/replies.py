@@ -100,7 +100,8 @@ def tpot_unknown(run: Evidence) -> Finding | None:
         "tpot_unknown",
         f"Nothing shows when the tokens of {unplaced.sum()} of {len(ok)} replies were made, "
         "so they have no tpot.",
-        "Name the model's own tokenizer. If the server counts tokens that it does not show, read chunk_gap.",
+        "Name the model's own tokenizer. If the server counts tokens that it does not show, read chunk_gap. "
+        "If it is so fast that it looks like a buffer, ask for longer replies.",
     )
 
 
