@@ -40,7 +40,7 @@ def requests_needed(load: Load, objectives: Iterable[str], workload: Mapping[str
         return max(each * load.streams, samples and samples + 2 * load.streams)
     if isinstance(load, Rate):
         seconds = _SECONDS_AT_A_RATE + _CONVERSATIONS * (turns - 1) * (think_time + 1)
-        return max(min(math.ceil(seconds * load.per_second * turns), _MOST_REQUESTS_AT_A_RATE), samples)
+        return max(math.ceil(min(seconds * load.per_second * turns, _MOST_REQUESTS_AT_A_RATE)), samples)
     return samples
 
 

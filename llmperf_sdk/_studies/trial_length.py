@@ -8,7 +8,7 @@ import numpy as np
 from llmperf_sdk._core.results.backlog import rising_waits
 from llmperf_sdk._core.results.distribution import fewest_samples
 from llmperf_sdk._core.results.objective import as_objective
-from llmperf_sdk._core.results.window import stay_times
+from llmperf_sdk._core.results.steady_state import stay_times
 from llmperf_sdk._result import Result, data_of
 from llmperf_sdk._studies.defaults import samples_for
 

@@ -20,9 +20,10 @@ from llmperf_sdk._core.results.objective import ERROR_RATE, as_objective, meets_
 from llmperf_sdk._core.results.rates import Traffic
 from llmperf_sdk._core.results.record import ServerSample, Settings
 from llmperf_sdk._core.results.server_samples import server_figures
+from llmperf_sdk._core.results.steady_state import find_window, stage_window
 from llmperf_sdk._core.results.store import Records, SharedStore
 from llmperf_sdk._core.results.summary import summarize, without_voided_verdicts
-from llmperf_sdk._core.results.window import Window, find_window, measured, stage_window
+from llmperf_sdk._core.results.window import Window, measured
 from llmperf_sdk._core.writing import Sources
 
 _MOST_TURNS_PRINTED = 12

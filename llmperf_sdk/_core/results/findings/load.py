@@ -5,7 +5,8 @@ from llmperf_sdk._core.results.arrays import FloatArray, np
 from llmperf_sdk._core.results.columns import Columns, fill_nan, not_nan
 from llmperf_sdk._core.results.findings.evidence import Evidence
 from llmperf_sdk._core.results.sessions import session_spans
-from llmperf_sdk._core.results.window import FEWEST_LATENCIES, Window
+from llmperf_sdk._core.results.steady_state import FEWEST_LATENCIES
+from llmperf_sdk._core.results.window import Window
 
 
 def client_lag(run: Evidence) -> Finding | None:
