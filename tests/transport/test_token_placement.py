@@ -104,6 +104,7 @@ def measured(it):
     )
 )
 @example(Disguise(held_first=1000))
+@example(Disguise(hidden_first=15, blank_every=5, sends_blanks=True, per_flush=4, has_tokenizer=False))
 @example(Disguise(hidden_first=150, per_chunk=3, has_tokenizer=False))
 def test_each_figure_is_within_three_percent_or_unknown(it):
     summary = measured(it)

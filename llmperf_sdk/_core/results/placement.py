@@ -198,16 +198,26 @@ def _gaps(log: ReplyLog, tokens: Sequence[int]) -> list[_Gap]:
 
 
 def _fit_in_gaps(unshown: int, gaps: Sequence[_Gap]) -> bool:
-    """Tell whether the gaps that are too long have just the room for these tokens."""
-    room, later = sum(_room_in_gaps(gaps).values()), sum(gap.tokens for gap in gaps)
+    """Tell whether the gaps that are too long have just the room for these tokens.
+
+    A gap that is too short has tokens that were made in a long one, and takes that much of the room.
+    """
+    room, later = sum(_spare_steps(gaps).values()), sum(gap.tokens for gap in gaps)
     return room > 0 and abs(room - unshown) <= max(1, _TOLERANCE * (later + room))
 
 
 def _room_in_gaps(gaps: Sequence[_Gap]) -> dict[int, int]:
     """Return how many more tokens would fit before each chunk that came much later than the pace explains."""
+    return {chunk: steps for chunk, steps in _spare_steps(gaps).items() if steps > 0}
+
+
+def _spare_steps(gaps: Sequence[_Gap]) -> dict[int, int]:
+    """Return the steps beyond its own tokens in each gap that is much too long, or too short."""
     step = median(gap.seconds / gap.tokens for gap in gaps) if gaps else 0.0
-    long = (gap for gap in gaps if gap.seconds > step * (gap.tokens + max(0.5, _JITTER * gap.tokens)))
-    return {gap.chunk: round(gap.seconds / step) - gap.tokens for gap in long}
+    odd = (
+        gap for gap in gaps if abs(gap.seconds - step * gap.tokens) > step * max(0.5, _JITTER * gap.tokens)
+    )
+    return {gap.chunk: round(gap.seconds / step) - gap.tokens for gap in odd}
 
 
 def _tokens_in_first_arrival(log: ReplyLog, count: CountText) -> int | None:
