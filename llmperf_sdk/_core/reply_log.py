@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Literal
 
@@ -46,6 +46,8 @@ class ReplyLog:
 
         self.arrival: float | None = None
         """Set by a transport to the stamp of the event being decoded. Without it, output is stamped now."""
+        self.decode_now: Callable[[], None] | None = None
+        """Set by a transport that puts off decoding. It reports all that has been read so far."""
         self.chunk_open = False
         """Whether the current event has had output, so that more of it joins the same chunk."""
         self.chunk_times: list[float] = []

@@ -149,6 +149,7 @@ class Connection:
         self._done: asyncio.Future[str | None] = self._poller.loop.create_future()
         self._unsent = memoryview(self._tls.encrypt(head + body) if self._tls else head + body)
         decoder.log.sent = self._latest = self._poller.now()
+        decoder.log.decode_now = self.decode
         self.write(waited=False)
         try:
             broken = await self._done
@@ -161,7 +162,7 @@ class Connection:
         finally:
             self.decode()
             self._end_steadiness()
-            self._decoder = None
+            self._decoder = decoder.log.decode_now = None
             if self._half_closed:
                 self._half_closed.close()
             if self._lingering:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from itertools import pairwise
 
 import pytest
 from fakes import Numbered
@@ -19,7 +20,7 @@ def near(expected):
     return pytest.approx(expected, abs=0.002)
 
 
-def measure(load, **options):
+def measure(load, pauses=(TTFT, GAP, GAP), **options):
     """Gives the result, and when the server got each request, counted from the first."""
     arrivals = []
 
@@ -28,9 +29,9 @@ def measure(load, **options):
             while head := await reader.readuntil(b"\r\n\r\n"):
                 await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
                 arrivals.append(asyncio.get_running_loop().time())
-                events = [delta("a"), delta("b"), delta("c", finish="length") + DONE]
+                events = [delta("a")] * (len(pauses) - 1) + [delta("c", finish="length") + DONE]
                 writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n" % sum(map(len, events)))
-                for pause, event in zip([TTFT, GAP, GAP], events, strict=True):
+                for pause, event in zip(pauses, events, strict=True):
                     await asyncio.sleep(pause)
                     writer.write(event)
         except (asyncio.IncompleteReadError, ConnectionError):
@@ -41,7 +42,8 @@ def measure(load, **options):
     async def main():
         async with await asyncio.start_server(serve, "127.0.0.1") as server:
             url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
-            return await lp.arun(lp.get_backend("openai", url=url, model="m"), Numbered(), load, **options)
+            backend = lp.get_backend("openai", url=url, model="m")
+            return await lp.arun(backend, Numbered(output_tokens=len(pauses)), load, **options)
 
     result = on_virtual_clock(main())
     assert result.settings.backend["transport"] == "tuned"
@@ -70,3 +72,8 @@ def test_a_timeout_ends_the_request_and_frees_the_stream():
     result, arrivals = measure(lp.Concurrency(1), requests=2, timeout=0.6)
     assert arrivals == near([0, 0.6])
     assert [(record.error_kind, record.text) for record in result.records] == [("timeout", "a")] * 2
+
+
+def test_streams_join_evenly_although_the_transport_puts_off_decoding():
+    _, arrivals = measure(lp.Concurrency(16), pauses=[0.005] * 64, requests=64)
+    assert max(after - before for before, after in pairwise(arrivals[:16])) < 2 * 0.32 / 16

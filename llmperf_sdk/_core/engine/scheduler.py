@@ -81,9 +81,9 @@ class Scheduler:
             dispatcher.keep_busy(level)
             await clock.sleep_until(stagger.next_look)
             oldest = next(iter(dispatcher.in_flight.values()), None)
-            now = clock.now()
+            replies, now = (_so_far(oldest), _so_far(dispatcher.last_ended)), clock.now()
             spent = max((now - start) / longest, dispatcher.outcomes.total() / spare_requests)
-            level = stagger.level_at(now, _so_far(oldest), _so_far(dispatcher.last_ended), spent=spent)
+            level = stagger.level_at(now, *replies, spent=spent)
 
     async def _run_closed(self, stage: ClosedStage, begin: float) -> None:
         for offset, streams in stage.levels:
@@ -137,4 +137,6 @@ def _so_far(due: DueRequest | None) -> ReplySoFar | None:
     if due is None or due.request is None or due.log is None:
         return None
     log, failed = due.log, due.status == "failed"
+    if log.decode_now:
+        log.decode_now()
     return ReplySoFar(due.request.output_tokens, log.began, log.chunk_times, log.ended, failed)
