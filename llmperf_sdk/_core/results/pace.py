@@ -16,9 +16,8 @@ _JITTER = 0.1
 def paced(log: ReplyLog, chunk_tokens: list[int]) -> tuple[list[int], float | None]:
     """Return each chunk's tokens, with those of a held opening all in the first, and the time per token."""
     if not (timely := _first_timely_chunk(log, chunk_tokens)):
-        return chunk_tokens, None if _was_flushed(log, chunk_tokens) else _time_per_token(
-            log, chunk_tokens, 0
-        )
+        tpot = None if _was_flushed(log, chunk_tokens) else _time_per_token(log, chunk_tokens, 0)
+        return chunk_tokens, tpot
     has_enough = len(chunk_tokens) - arrival_end(log, timely) >= _FEWEST_AFTER_CATCHING_UP
     placed = [sum(chunk_tokens[:timely]), *[0] * (timely - 1), *chunk_tokens[timely:]]
     return placed, _time_per_token(log, chunk_tokens, timely) if has_enough else None
