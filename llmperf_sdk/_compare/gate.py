@@ -14,7 +14,7 @@ from llmperf_sdk._core.protocols import Finding
 from llmperf_sdk._core.results.findings.table import FINDINGS
 from llmperf_sdk._render.notebook import pretty, section
 from llmperf_sdk._render.text import printable
-from llmperf_sdk._result import Result, data_of
+from llmperf_sdk._result import data_of
 
 Decision = Literal["passed", "inconclusive", "worse", "unusable"]
 _BY_SEVERITY: tuple[Decision, ...] = ("unusable", "worse", "inconclusive")
@@ -74,17 +74,14 @@ def decide(pairs: Sequence[Pair], margin: float, rules: Sequence[str], ignore: S
         is_whole = all(caution.code != "missing_cell" for caution in pair.cautions)
         outcomes = [_outcome(pair[metric], limit, margin) for metric, limit in limits if is_whole]
         is_worse = any(decision == "worse" for decision, _ in outcomes)
+        baseline_overloaded = any(data_of(run).is_overloaded for run in pair.baseline_runs)
         # A longer run would only make an overloaded candidate worse still.
-        excused = {"queue_growing"} if is_worse and not _had_queue(pair.baseline_runs) else set()
+        excused = {"queue_growing"} if is_worse and not baseline_overloaded else set()
         outcomes = [*_blocking_cautions(pair, metrics, {*ignore, *excused}), *outcomes]
         found += [(decision, f"{where}: {why}") for decision, why in outcomes]
     failures = [(d, why) for level in _BY_SEVERITY for d, why in found if d == level and d not in ignore]
     waived = [f"inconclusive, and ignored: {why}" for decision, why in found if decision in ignore]
     return Gate(failures[0][0] if failures else "passed", (*(why for _, why in failures), *waived), metrics)
-
-
-def _had_queue(runs: Sequence[Result]) -> bool:
-    return any(finding.code == "queue_growing" for run in runs for finding in run.findings)
 
 
 def _blocking_cautions(

@@ -6,7 +6,6 @@ objective allows. Its position, slope and floor get flat priors on a grid, which
 """
 
 from collections.abc import Sequence
-from itertools import compress
 
 import numpy as np
 
@@ -25,7 +24,7 @@ _FLOORS = (0.0, 0.4, 0.8)
 _BLOCKS = 6
 _USUAL_DISPERSION, _LEAST_DISPERSION = 10.0, 4.0
 _OVERLOAD_BY_LUCK = 1.2
-"""A queue can grow for a whole trial by luck, at a load of this many times under the limit."""
+"""The limit may be this many times a load whose queue grew, since luck can make one grow."""
 _MEAN_SCALE = 10
 _QUANTILES = (0.5, 0.025, 0.975)
 
@@ -44,8 +43,8 @@ def estimate_capacity(trials: Sequence[Trial], by: By) -> LimitEstimate | None:
     grid = np.linspace(logs.min() - _REACH, logs.max() + _REACH, 1000)
     unmet = {o.objective for result in results for o in result.summary.objectives if o.met is False}
     chances = [_chance_to_hold(grid, as_objective(text), results, loads) for text in sorted(unmet)]
-    is_growing = (any(finding.code == "queue_growing" for finding in result.findings) for result in results)
-    if overloads := [load.level for load in compress(loads, is_growing)]:
+    trials_with_loads = zip(results, loads, strict=True)
+    if overloads := [load.level for result, load in trials_with_loads if data_of(result).is_overloaded]:
         chances.append(_chance_to_keep_up(grid, loads, min(overloads)))
     if not chances:
         return None

@@ -8,6 +8,7 @@ from llmperf_sdk._core.errors import ConfigError
 from llmperf_sdk._core.loads import Load
 from llmperf_sdk._core.protocols import Workload
 from llmperf_sdk._model.server_model import ServerModel
+from llmperf_sdk._result import data_of
 from llmperf_sdk._studies.defaults import warmed_up
 from llmperf_sdk._studies.trials import By
 from llmperf_sdk._workloads.fresh import fresh
@@ -34,7 +35,7 @@ def predicted_start(
             limits = {"duration": None, "requests": _REQUESTS}
         own, limits = warmed_up(fresh(workload, "predicted", 0, 0), load, limits)
         result = model.predict(own, load, objectives=options["objectives"], **limits)
-        is_growing = any(finding.code == "queue_growing" for finding in result.findings)
+        is_growing = data_of(result).is_overloaded
         return result.summary.objectives_met is not False and not is_growing
 
     if not model.can_predict:

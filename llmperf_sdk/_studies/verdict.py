@@ -77,7 +77,7 @@ def _misses(result: Result) -> Iterator[str]:
             yield f"{outcome.objective}: {outcome.value:.4g}"
         elif outcome.met is None and result.summary.error_rate and _failures_hide_it(result, outcome):
             yield f"{outcome.objective}: {outcome.reason}"
-    if any(finding.code == "queue_growing" for finding in result.findings):
+    if data_of(result).is_overloaded:
         yield "the queue was still growing"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from llmperf_sdk._core.results.objective import ERROR_RATE, Objective, as_objective
 from llmperf_sdk._render.text import milliseconds
-from llmperf_sdk._result import Result
+from llmperf_sdk._result import Result, data_of
 
 TITLES = {"ttft": "Time to first token", "tpot": "Time per output token", "latency": "Request latency"}
 FROM_DUE = "from the due time"
@@ -79,7 +79,7 @@ def misses(result: Result) -> Iterator[str]:
             yield f"{goal.metric} was {amount(goal, outcome.value)}, {side} {amount(goal, goal.limit)}"
         elif outcome.met is None and not (outcome.reason or "").startswith("queue_growing"):
             yield f"{goal.metric}: {outcome.reason}"
-    if any(finding.code == "queue_growing" for finding in result.findings):
+    if data_of(result).is_overloaded:
         yield "the queue was still growing"
 
 

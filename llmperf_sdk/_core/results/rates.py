@@ -57,13 +57,17 @@ class Traffic:
 
     def of_earlier_arrivals(self, amounts: Callable[[Columns], AnyArray]) -> Work:
         """Yield what more would have been done in the window, had a rate that was kept up always run."""
-        window = self.window
-        if window.rate_began_at is None:
-            return
-        for part in self.ok:
-            shares = shares_of_earlier_arrivals(part, window, window.rate_began_at)
-            total = np.sum(amounts(part[shares > 0]) * shares[shares > 0])
-            yield np.array([window.start]), np.array([window.end]), np.array([total])
+        for part, shares in self._earlier_arrivals:
+            total = np.sum(amounts(part) * shares)
+            yield np.array([self.window.start]), np.array([self.window.end]), np.array([total])
+
+    @cached_property
+    def _earlier_arrivals(self) -> list[tuple[Columns, FloatArray]]:
+        """The successes that stand for earlier arrivals, each with how many."""
+        if (began_at := self.window.rate_began_at) is None:
+            return []
+        every = ((part, shares_of_earlier_arrivals(part, self.window, began_at)) for part in self.ok)
+        return [(part[shares > 0], shares[shares > 0]) for part, shares in every]
 
 
 def completions(traffic: Traffic) -> Work:

@@ -105,6 +105,11 @@ class RunData:
             and (inherited[found.code] if found.code in inherited else voids_figures(found, self._evidence))
         ]
 
+    @property
+    def is_overloaded(self) -> bool:
+        """Whether the queue grew, in the run or in any of its stages."""
+        return any(found.code == "queue_growing" for found in self.findings)
+
     @cached_property
     def overloaded_stages(self) -> tuple[int, ...]:
         """The stages whose queue grew."""

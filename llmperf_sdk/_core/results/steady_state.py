@@ -89,7 +89,7 @@ def _filled(window: Window, moment: float) -> Window:
 
 
 def stay_times(
-    records: Columns, window: Window, load: Mapping[str, Any], *, is_overloaded: bool = False
+    records: Columns, window: Window, load: Mapping[str, Any], *, is_overloaded: bool
 ) -> FloatArray:
     """Return how long each arrival stayed with the server, which is also how long that takes to fill.
 

@@ -9,7 +9,7 @@ from llmperf_sdk._core.results.columns import Columns, fill_nan, not_nan
 from llmperf_sdk._core.results.findings.evidence import Evidence
 
 _TOLERANCE = 0.05
-_TEMPLATE_TOKENS = 100
+TEMPLATE_TOKENS = 100
 """The most tokens with which a chat template opens every prompt, where no tokenizer tells."""
 _BLOCK_CHARS = 32
 _SAMPLE = 2000
@@ -56,7 +56,7 @@ def _template_tokens(run: Evidence, told: Columns) -> float:
         added = float(np.median(fill_nan(of_text - told.requested_prompt_tokens, 0)))
         return max(0, min(beyond_intended, known + max(added, 0)))
     uncached = float(np.median(told.prompt_tokens - told.cached_tokens))
-    return beyond_intended if 0 < beyond_intended <= _TEMPLATE_TOKENS and uncached >= 8 else 0
+    return beyond_intended if 0 < beyond_intended <= TEMPLATE_TOKENS and uncached >= 8 else 0
 
 
 def hits_are_from_repeats(run: Evidence) -> bool:
@@ -89,5 +89,5 @@ def repeated_prompts(run: Evidence) -> Finding | None:
 def repeats_may_have_hit(run: Evidence) -> bool:
     """Tell whether many long prompts were repeated, on a server that does not say what it had cached."""
     ok = run.ok
-    doubtful = (ok.repeated_prompt == 1) & np.isnan(ok.cached_tokens) & (ok.prompt_tokens > _TEMPLATE_TOKENS)
+    doubtful = (ok.repeated_prompt == 1) & np.isnan(ok.cached_tokens) & (ok.prompt_tokens > TEMPLATE_TOKENS)
     return bool(doubtful.sum() > _TOLERANCE * len(ok))

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from llmperf_sdk._core.protocols import Finding
 from llmperf_sdk._core.results.arrays import BoolArray, np
 from llmperf_sdk._core.results.columns import Columns, fill_nan, not_nan
+from llmperf_sdk._core.results.findings.cache import TEMPLATE_TOKENS
 from llmperf_sdk._core.results.findings.evidence import Evidence
 from llmperf_sdk._core.results.pace import FLUSH_SHARE
 
 _BLOCK_TOKENS = 1024
-_TEMPLATE_TOKENS = 100
 _FEWEST_AT_A_LIMIT = 3
 
 
@@ -119,7 +119,7 @@ def prompts_were_cut(run: Evidence) -> bool:
 def was_prompt_cut(records: Columns) -> BoolArray:
     """Return where the server saw less of the prompt than another tokenizer or template would explain."""
     seen, sent = records.server_prompt_tokens, records.requested_prompt_tokens
-    is_short = sent - seen > np.maximum(_TEMPLATE_TOKENS, 0.03 * sent)
+    is_short = sent - seen > np.maximum(TEMPLATE_TOKENS, 0.03 * sent)
     # Another vocabulary would count each prompt differently, and a limit cuts all to one length.
     ends_at_limit = is_short & (seen == np.nanmax(seen, initial=0))
     is_limit = ends_at_limit.sum() >= max(_FEWEST_AT_A_LIMIT, 0.9 * is_short.sum())
