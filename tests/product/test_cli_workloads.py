@@ -3,6 +3,7 @@ import json
 import pytest
 from command_line import llmperf
 
+import llmperf_sdk as lp
 from llmperf_sdk.testing import SimulatedTokenizer
 
 
@@ -50,9 +51,11 @@ def test_a_mix_runs_in_stages(simulated, tmp_path):
 def test_a_trace_replays_at_its_own_times(simulated, tmp_path):
     rows = [f"2023-11-16 18:15:4{n}.5000000,{30 + n},2" for n in range(5)]
     (tmp_path / "trace.csv").write_text("\n".join(["TIMESTAMP,ContextTokens,GeneratedTokens", *rows]))
-    summary = run(simulated, "--trace", tmp_path / "trace.csv", "--speed", 10)["summary"]
+    saved = tmp_path / "result.jsonl"
+    summary = run(simulated, "--trace", tmp_path / "trace.csv", "--speed", 10, "--out", saved)["summary"]
     assert (summary["succeeded"], summary["prompt_tokens"]["max"], summary["send_lag"]["count"]) == (5, 34, 5)
-    assert summary["window"] >= 0.4
+    times = [record.due_at for record in lp.load_result(saved).records]
+    assert [time - times[0] for time in times] == pytest.approx([0, 0.1, 0.2, 0.3, 0.4])
 
 
 @pytest.mark.parametrize(
