@@ -1,6 +1,8 @@
 """A model makes one token each step. However its server disguises them, a figure is right or unknown."""
 
+import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import pytest
 from hypothesis import example, given, settings
@@ -8,6 +10,8 @@ from hypothesis import strategies as st
 from pytest import approx
 from replay import Words, replay
 from scripted import DONE, delta, sse, usage
+
+import llmperf_sdk as lp
 
 PREFILL, STEP = 0.2, 0.0097
 
@@ -29,6 +33,9 @@ class Disguise:
     """Chunks that a proxy holds back, and passes on together."""
     held_first: int = 0
     """Chunks that it holds back at the start, and then passes on a millisecond apart."""
+    flush_period: float = 0
+    """Seconds between the writes of a proxy that has only a timer."""
+    has_usage: bool = True
     running_count: bool = False
     end_token: bool = False
     has_tokenizer: bool = True
@@ -58,30 +65,43 @@ def steps_of(it):
             held = []
     if it.held_first:
         steps = held_back(steps, it.held_first)
+    if it.flush_period:
+        steps = on_a_timer(steps, it.flush_period)
     details = (
         {"completion_tokens_details": {"reasoning_tokens": it.hidden_first}} if it.reports_hidden else {}
     )
-    end = delta(finish="stop" if it.end_token else "length") + usage(len(tokens) + it.end_token, **details)
+    end = delta(finish="stop" if it.end_token else "length")
+    end += usage(len(tokens) + it.end_token, **details) if it.has_usage else b""
     return [*steps, STEP * it.end_token, end, DONE]
 
 
-def held_back(steps, count):
+def writes_of(steps):
     writes, now = [], 0.0
     for step in steps:
         if isinstance(step, bytes):
             writes.append((now, step))
         else:
             now += step
-    released_at, steps, now = writes[:count][-1][0], [], 0.0
-    for number, (at, data) in enumerate(writes):
-        at = max(at, released_at + number / 1000)
-        steps += [at - now, data]
-        now = at
-    return steps
+    return writes
+
+
+def steps_for(writes):
+    return [step for (before, _), (at, data) in pairwise([(0, b""), *writes]) for step in (at - before, data)]
+
+
+def held_back(steps, count):
+    writes = writes_of(steps)
+    released_at = writes[:count][-1][0]
+    return steps_for((max(at, released_at + number / 1000), data) for number, (at, data) in enumerate(writes))
+
+
+def on_a_timer(steps, period):
+    return steps_for((math.ceil(at / period) * period, data) for at, data in writes_of(steps))
 
 
 def measured(it):
-    return replay(steps_of(it), tokenizer=Words() if it.has_tokenizer else None).summary
+    request = lp.Request("hi", output_tokens=len(tokens_of(it)) + 100 * it.end_token)
+    return replay(steps_of(it), request=request, tokenizer=Words() if it.has_tokenizer else None).summary
 
 
 @settings(max_examples=100)
@@ -129,12 +149,28 @@ def test_each_figure_is_within_three_percent_or_unknown(it):
             Disguise(per_chunk=8),
             Disguise(per_chunk=8, running_count=True, has_tokenizer=False),
             Disguise(per_flush=16, has_tokenizer=False),
+            Disguise(shown=60, flush_period=0.11),
+            Disguise(shown=121, flush_period=0.25, has_tokenizer=False),
+            Disguise(blank_every=5, sends_blanks=True, has_usage=False),
             Disguise(shown=5, end_token=True, has_tokenizer=False),
         ]
     )
 )
 def test_one_disguise_alone_is_seen_through(it):
     assert measured(it).tpot.p50 == approx(STEP, rel=0.03)
+
+
+@settings(max_examples=30)
+@given(st.integers(10, 120), st.sampled_from([0.03, 0.07, 0.11, 0.2]))
+@example(30, 0.3)
+def test_the_wait_for_a_proxys_timer_is_no_time_per_token(shown, period):
+    tpot = measured(Disguise(shown=shown, flush_period=period)).tpot.p50
+    assert tpot in (None, approx(STEP, rel=max(0.03, 2 / shown)))
+
+
+def test_blank_events_that_may_have_been_uncounted_tokens_give_no_tpot():
+    summary = measured(Disguise(blank_every=5, sends_blanks=True, has_usage=False, end_token=True))
+    assert (summary.output_tokens.max, summary.tpot.p50) == (200, None)
 
 
 def test_a_first_token_with_no_text_is_output_if_the_running_count_shows_it():
@@ -185,3 +221,18 @@ def test_more_cached_tokens_than_the_prompt_has_reach_no_cost():
     priced = result.reassess(prices={"input": 1e6, "cached": 0, "output": 0})
     assert result.records[0].cached_tokens is None
     assert priced.summary.cost_per_request in (None, 100)
+
+
+@pytest.mark.parametrize(
+    ("counts", "seconds", "billed"),
+    [
+        (usage(100_000), 1, 20),
+        (usage(3_000), 10, 3_000),  # it had the time to think past the limit
+        (usage(100_000, completion_tokens_details={"reasoning_tokens": 99_980}), 1, 100_000),
+    ],
+)
+def test_a_count_that_limit_text_and_time_all_deny_reaches_no_cost(counts, seconds, billed):
+    steps = [seconds, *[delta(" w"), STEP] * 20, delta(finish="length"), counts, DONE]
+    result = replay(steps, request=lp.Request("hi", output_tokens=20), tokenizer=Words())
+    priced = result.reassess(prices={"input": 0, "output": 1e6})
+    assert (result.records[0].output_tokens, priced.summary.cost_per_request) == (billed, billed)

@@ -123,7 +123,7 @@ class RecordBuilder:
             server_prefill_time=log.server_times.get("prefill"),
             server_decode_time=log.server_times.get("decode"),
             server_total_time=log.server_times.get("total"),
-            server_output_tokens=server_output_tokens(log),
+            server_output_tokens=server_output_tokens(log, request.output_tokens),
             text=self._clean("".join(log.text)),
             reasoning=self._clean(without_tags("".join(log.reasoning))) if log.reasoning else None,
             tool_calls=self._tool_calls(log) if log.tool_calls else (),
@@ -137,7 +137,9 @@ class RecordBuilder:
 
     def _output(self, request: Request, log: ReplyLog, *, ok: bool, has_images: bool) -> OutputCounts:
         other_vocabulary = not has_images and _counted_otherwise(request, log)
-        counts = count_output(log, self._count_or_none, ok=ok, other_vocabulary=other_vocabulary)
+        counts = count_output(
+            log, self._count_or_none, ok=ok, limit=request.output_tokens, other_vocabulary=other_vocabulary
+        )
         if not log.streamed and counts["chunk_tokens"]:  # one chunk, in however many pieces it was reported
             counts["chunk_tokens"] = [sum(counts["chunk_tokens"])]
         if log.sent is None:

@@ -10,12 +10,17 @@ from llmperf_sdk._core.results.pace import paced
 from llmperf_sdk._core.results.placement import (
     CountText,
     Placement,
+    blanks_inside,
     count_all,
     place_server_tokens,
     place_text_tokens,
     shown_texts,
 )
 from llmperf_sdk._core.results.record import CountedBy, RequestRecord
+
+BLOCK_TOKENS = 1024
+"""Some servers round a limit up to a multiple of this."""
+_MOST_TOKENS_A_CHAR, _MOST_TOKENS_A_SECOND = 4, 10_000
 
 
 class OutputCounts(TypedDict):
@@ -33,10 +38,10 @@ def text_counter(tokenizer: Tokenizer | None) -> CountText:
 
 
 def count_output(
-    log: ReplyLog, count: CountText, *, ok: bool, other_vocabulary: bool = False
+    log: ReplyLog, count: CountText, *, ok: bool, limit: int | None = None, other_vocabulary: bool = False
 ) -> OutputCounts:
     """Count the output by the server's word, or else by its text, and place the tokens in the chunks."""
-    tokens = by_server = server_output_tokens(log)
+    tokens = by_server = server_output_tokens(log, limit)
     if tokens is None and (ok or log.chunk_times):
         tokens = count_all(shown_texts(log), count)
     if tokens is None or not log.chunk_times:
@@ -64,10 +69,27 @@ def within(part: int | None, whole: int | None) -> int | None:
     return None if part is not None and whole is not None and part > whole else part
 
 
-def server_output_tokens(log: ReplyLog) -> int | None:
-    """Return the server's count of the output. A zero beside real output is a placeholder."""
+def server_output_tokens(log: ReplyLog, limit: int | None) -> int | None:
+    """Return the server's count of the output, if it gave one that can be true."""
     tokens = log.usage.get("output_tokens")
-    return None if tokens == 0 and log.chunk_times else tokens
+    if tokens is None or (tokens == 0 and log.chunk_times):  # a zero beside real output is a placeholder
+        return limit if limit and _sent_an_event_for_each(log, limit) else None
+    return None if limit and _is_impossible(log, tokens, limit) else tokens
+
+
+def _sent_an_event_for_each(log: ReplyLog, limit: int) -> bool:
+    """Tell whether a reply ended at its limit after just so many events, of which some had no text."""
+    if log.finish_reason != "length" or not (inside := blanks_inside(log)):
+        return False
+    return inside <= limit - len(log.chunk_times) <= sum(log.blanks_after.values())
+
+
+def _is_impossible(log: ReplyLog, tokens: int, limit: int) -> bool:
+    """Tell whether the limit, the text and the time all leave no room for so many tokens."""
+    if tokens <= limit + BLOCK_TOKENS + log.usage.get("reasoning_tokens", 0):
+        return False
+    unshown = tokens - _MOST_TOKENS_A_CHAR * sum(log.chunk_chars)
+    return unshown > _MOST_TOKENS_A_SECOND * ((log.ended or log.began) - log.began)
 
 
 def counted_by(by_server: int | None, tokens: int | None) -> CountedBy | None:

@@ -11,6 +11,9 @@ FLUSH_SHARE = 0.05
 _FEWEST_REPLAYED, _REPLAY_SHARE, _REPLAY_GAP_SECONDS = 20, 0.15, 0.0015
 _CATCH_UP_GAP_SECONDS, _CATCH_UP_FACTOR, _FEWEST_AFTER_CATCHING_UP = 0.0025, 3, 3
 _JITTER = 0.1
+TOLERANCE = 0.03
+"""The share by which the evidence may leave a time per token open."""
+_SAMPLE_CHUNKS = 8  # enough to tell whether chunks come in bunches
 
 
 def paced(log: ReplyLog, chunk_tokens: list[int]) -> tuple[list[int], float | None]:
@@ -36,9 +39,31 @@ def arrival_end(log: ReplyLog, chunk: int) -> int:
 
 
 def _time_per_token(log: ReplyLog, chunk_tokens: Sequence[int], since: int) -> float | None:
-    """Return the span from this chunk's arrival to the last, over the tokens that were made inside it."""
-    later = sum(chunk_tokens[arrival_end(log, since) :])
-    return (log.chunk_times[-1] - log.chunk_times[since]) / later if later else None
+    """Return the span from this chunk's arrival to the last timely one, over the tokens made inside it."""
+    first = arrival_end(log, since)
+    end = _timely_end(log, chunk_tokens, first)
+    later = sum(chunk_tokens[first:end])
+    return (log.chunk_times[end - 1] - log.chunk_times[since]) / later if later else None
+
+
+def _timely_end(log: ReplyLog, chunk_tokens: Sequence[int], first: int) -> int:
+    """Return the chunk count, less a last arrival that may have waited for a buffer's timer.
+
+    A timer passes on all that was made in its period, and the reply may have ended early in the last one.
+    Where too little is left to go by, ``first`` is returned.
+    """
+    times, together = log.chunk_times, together_within(log)
+    sample = range(first + 1, min(len(times), first + _SAMPLE_CHUNKS))
+    if 2 * sum(times[n] - times[n - 1] <= together for n in sample) <= len(sample):
+        return len(times)
+    last = next(n for n in reversed(range(first, len(times))) if times[n] - times[n - 1] > together)
+    if not (earlier := sum(chunk_tokens[first:last])):
+        return first
+    pace = (times[last - 1] - times[first - 1]) / earlier
+    if times[last] - times[last - 1] <= pace * (sum(chunk_tokens[last:]) + 1):
+        return len(times)
+    # Each flush may have just missed a chunk, so the span needs many.
+    return last if last - first >= 1 / TOLERANCE else first
 
 
 def _was_flushed(log: ReplyLog, chunk_tokens: Sequence[int]) -> bool:

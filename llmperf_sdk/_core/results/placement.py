@@ -12,13 +12,12 @@ from statistics import median
 from typing import NamedTuple
 
 from llmperf_sdk._core.reply_log import ReplyLog
-from llmperf_sdk._core.results.pace import arrival_end, together_within
+from llmperf_sdk._core.results.pace import TOLERANCE, arrival_end, together_within
 
 CountText = Callable[[str], int | None]
 """Returns a text's tokens, or None if they cannot be counted."""
 # Servers count the token with which a model ends its reply, although it shows nothing.
 _REASONS_WITH_END_TOKEN = ("stop", "tool_calls")
-_TOLERANCE = 0.03
 _MOST_BETWEEN_VOCABULARIES = 1.5
 _JITTER = 0.1
 _MOST_CHARS_A_TOKEN = 10  # on average over a reply
@@ -38,8 +37,16 @@ class _Gap(NamedTuple):
 
 
 def place_text_tokens(log: ReplyLog, total: int, count: CountText) -> Placement:
-    """Place tokens that were counted from the text, and so all showed."""
-    return Placement(_split_shown(log, total, _tokens_in_first_arrival(log, count)), True)
+    """Place tokens that were counted from the text. Blank events beyond those may have been tokens too."""
+    blanks = blanks_inside(log)
+    unexplained = min(blanks, len(log.chunk_times) + blanks - total)
+    is_sure = unexplained <= TOLERANCE * total
+    return Placement(_split_shown(log, total, _tokens_in_first_arrival(log, count)), is_sure)
+
+
+def blanks_inside(log: ReplyLog) -> int:
+    """Return how many events with no text came between the first output and the last."""
+    return sum(blanks for chunk, blanks in log.blanks_after.items() if 0 < chunk < len(log.chunk_times))
 
 
 def place_server_tokens(
@@ -85,10 +92,10 @@ def _counts_chunks(log: ReplyLog, count: CountText) -> bool:
 
 def _leaves_out_reasoning(log: ReplyLog, tokens: int, by_text: int, count: CountText) -> bool:
     """Tell whether the server's count is that of the answer alone, although reasoning showed too."""
-    if not any(log.reasoning) or by_text <= (1 + _TOLERANCE) * tokens + 1:
+    if not any(log.reasoning) or by_text <= (1 + TOLERANCE) * tokens + 1:
         return False
     of_answer = by_text - (count("".join(log.reasoning)) or 0)
-    return abs(of_answer - tokens) <= _TOLERANCE * tokens + 1
+    return abs(of_answer - tokens) <= TOLERANCE * tokens + 1
 
 
 def _has_room_inside(log: ReplyLog, tokens: Sequence[int], hidden: int) -> bool:
@@ -146,14 +153,14 @@ def _shown_tokens(
     if not by_text and at_most > chunks and (bounded := _first_arrival_by_wait(log, at_most)):
         return Placement(_split_shown(log, at_most, bounded), True)
     if not by_text or at_most < chunks:
-        is_near_one_each = 0 <= at_most - chunks <= _TOLERANCE * chunks
+        is_near_one_each = 0 <= at_most - chunks <= TOLERANCE * chunks
         return Placement(_split(at_most, log.chunk_chars), is_near_one_each)
     if _leaves_out_reasoning(log, at_most, by_text, count):
         return Placement(_split(at_most, log.chunk_chars), False)
     ratio = at_most / by_text
     one_each = by_text <= chunks
     could_be_vocabulary = 1 / _MOST_BETWEEN_VOCABULARIES <= ratio <= _MOST_BETWEEN_VOCABULARIES
-    if ratio <= 1 + _TOLERANCE or (other_vocabulary and could_be_vocabulary):
+    if ratio <= 1 + TOLERANCE or (other_vocabulary and could_be_vocabulary):
         return Placement(_split_shown(log, at_most, in_first), could_be_vocabulary)
     # A small surplus over chunks of several tokens may be unshown tokens, or another vocabulary.
     return Placement(plain, one_each or not could_be_vocabulary)
@@ -167,7 +174,7 @@ def _first_arrival_by_wait(log: ReplyLog, tokens: int) -> int | None:
     fewest = arrival_end(log, 0)
     most = max(fewest, 1 + int((tokens - 1) * wait / (wait + span)))
     guess = min(sum(_split(tokens, log.chunk_chars)[:fewest]), most)
-    return guess if max(guess - fewest, most - guess) <= _TOLERANCE * tokens else None
+    return guess if max(guess - fewest, most - guess) <= TOLERANCE * tokens else None
 
 
 def _place_unshown(log: ReplyLog, tokens: list[int], unshown: int, is_sure: bool) -> Placement:
@@ -180,10 +187,10 @@ def _place_unshown(log: ReplyLog, tokens: list[int], unshown: int, is_sure: bool
             placed = min(more, unshown)
             tokens[chunk] += placed
             unshown -= placed
-    elif unshown > _TOLERANCE * later:
+    elif unshown > TOLERANCE * later:
         # Long gaps that do not match may be stalls. Only between single tokens would one more stand out.
-        one_by_one = len(arrivals) > 1 and later <= (1 + _TOLERANCE) * len(arrivals)
-        is_sure = is_sure and one_by_one and room <= _TOLERANCE * later
+        one_by_one = len(arrivals) > 1 and later <= (1 + TOLERANCE) * len(arrivals)
+        is_sure = is_sure and one_by_one and room <= TOLERANCE * later
     tokens[0] += unshown
     return Placement(tokens, is_sure)
 
@@ -203,7 +210,7 @@ def _fit_in_gaps(unshown: int, gaps: Sequence[_Gap]) -> bool:
     A gap that is too short has tokens that were made in a long one, and takes that much of the room.
     """
     room, later = sum(_spare_steps(gaps).values()), sum(gap.tokens for gap in gaps)
-    return room > 0 and abs(room - unshown) <= max(1, _TOLERANCE * (later + room))
+    return room > 0 and abs(room - unshown) <= max(1, TOLERANCE * (later + room))
 
 
 def _room_in_gaps(gaps: Sequence[_Gap]) -> dict[int, int]:

@@ -41,10 +41,10 @@ def costs(
             second * 1e6 / tokens_per_second if tokens_per_second else None,
         )
     # A bill follows the server's counts, whatever the run was recounted with.
-    prompt = float(fill_nan(ok.server_prompt_tokens, ok.prompt_tokens).sum())
-    billed = float(fill_nan(ok.server_output_tokens, ok.output_tokens).sum())
+    prompts = fill_nan(ok.server_prompt_tokens, ok.prompt_tokens)
+    prompt, billed = float(prompts.sum()), float(fill_nan(ok.server_output_tokens, ok.output_tokens).sum())
     if not prices or not ok or math.isnan(prompt + billed):
         return None, None
-    cached, output = min(float(fill_nan(ok.cached_tokens, 0).sum()), prompt), float(ok.output_tokens.sum())
+    cached, output = float(fill_nan(ok.cached_tokens, 0).clip(max=prompts).sum()), float(ok.output_tokens.sum())
     total = token_cost(prices, prompt, billed, cached)
     return total / len(ok), total * 1e6 / output if output > 0 else None

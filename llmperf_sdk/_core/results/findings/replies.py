@@ -7,9 +7,9 @@ from llmperf_sdk._core.results.arrays import BoolArray, np
 from llmperf_sdk._core.results.columns import Columns, fill_nan, not_nan
 from llmperf_sdk._core.results.findings.cache import TEMPLATE_TOKENS
 from llmperf_sdk._core.results.findings.evidence import Evidence
+from llmperf_sdk._core.results.output import BLOCK_TOKENS
 from llmperf_sdk._core.results.pace import FLUSH_SHARE
 
-_BLOCK_TOKENS = 1024
 _FEWEST_AT_A_LIMIT = 3
 
 
@@ -36,8 +36,8 @@ def output_lengths(run: Evidence) -> Iterator[Finding]:
             "long_outputs",
             f"{long.sum()} of {total} outputs were longer than asked, such as {got[long][0]:.0f} tokens for "
             f"{asked[long][0]:.0f}.",
-            f"The server rounds up to blocks of {_BLOCK_TOKENS} tokens: ask for a multiple of that."
-            if not (got[long] % _BLOCK_TOKENS).any()
+            f"The server rounds up to blocks of {BLOCK_TOKENS} tokens: ask for a multiple of that."
+            if not (got[long] % BLOCK_TOKENS).any()
             else 'The server ignored the limit. Name it (server="ollama", ...), to send the field it reads.',
         )
 
