@@ -123,9 +123,9 @@ def test_lengths_and_shared_prefixes_are_exact(tmp_path_factory, data, size, has
 def test_prefixes_are_exact_under_a_real_template(tmp_path, from_hub):
     tokenizer, judge = from_hub("HuggingFaceTB/SmolLM2-135M-Instruct")
     calls = [call(n, 16 * (4 + n) + 11, 1, [*range(3 + n), 100 + n]) for n in range(60)]
-    result = virtual_run(
-        Model(0.1, tokenizer), lp.Trace(saved(tmp_path, [weka(*calls)]), tokenizer), lp.Replay()
-    )
+    # In real time: a loop in virtual time never rests, and would starve a tokenizer that releases the GIL.
+    trace = lp.Trace(saved(tmp_path, [weka(*calls)]), tokenizer)
+    result = lp.run(Model(0.001, tokenizer), trace, lp.Replay(speed=1000))
     seen = [
         judge.apply_chat_template(
             [{"role": "user", "content": r.prompt}], add_generation_prompt=True, return_dict=False
