@@ -1,17 +1,16 @@
 """Detects a file's format by its content, and streams its rows."""
 
-import io
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any, TextIO
 
 from llmperf_sdk._core.errors import ConfigError
-from llmperf_sdk._core.reading import decoded, lines_of, open_bytes
+from llmperf_sdk._core.reading import decoded, lines_of
 from llmperf_sdk._datasets import foreign
-from llmperf_sdk._datasets.packing import check_gzip, open_gzip
+from llmperf_sdk._datasets.packing import check_gzip, is_gzip, open_unpacked
 from llmperf_sdk._datasets.parquet import parquet_rows
 from llmperf_sdk._datasets.table import WantedColumns, find_header, is_table, table_rows
 from llmperf_sdk._datasets.totals import without_totals
@@ -36,11 +35,9 @@ class RowFile:
         self.path, self._encoding, self._sheet = Path(name), encoding, sheet
         _check_regular(self.path)
         _check_encoding(encoding)
-        with open_bytes(self.path) as raw:
-            self._packed = raw.read(2) == b"\x1f\x8b"
-        with self._bytes() as raw:
+        with open_unpacked(self.path) as raw:
             start = raw.read(512)
-        if self._packed:
+        if is_gzip(self.path):
             check_gzip(self.path)
         if kind := foreign.binary_kind(start):
             raise ConfigError(f"{self.path} is {kind}")
@@ -59,10 +56,10 @@ class RowFile:
     def rows(self, columns: WantedColumns, *, text_lines: bool) -> Iterator[tuple[int, Any]]:
         """Yield each row with its number in the file. ``text_lines`` allows a file of plain lines."""
         if self._is_parquet:
-            with self._bytes() as raw:
+            with open_unpacked(self.path) as raw:
                 yield from parquet_rows(raw, self.path)
         elif self._is_zip:
-            with self._bytes() as raw:
+            with open_unpacked(self.path) as raw:
                 rows = workbook_rows(raw, self.path, columns, self._sheet)
                 yield from without_totals(rows, f"{self.path}, row")
         else:
@@ -73,12 +70,12 @@ class RowFile:
             with self._text() as text:
                 yield from self._text_rows(text, start, columns, text_lines)
 
-    def _bytes(self) -> AbstractContextManager[io.BufferedIOBase]:
-        return open_gzip(self.path) if self._packed else open_bytes(self.path)
-
     @contextmanager
     def _text(self, errors: str = "strict") -> Iterator[TextIO]:
-        with self._bytes() as raw, decoded(raw, self.path, errors, self._encoding, _NAME_ENCODING) as text:
+        with (
+            open_unpacked(self.path) as raw,
+            decoded(raw, self.path, errors, self._encoding, _NAME_ENCODING) as text,
+        ):
             yield text
 
     def _text_rows(

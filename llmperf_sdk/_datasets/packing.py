@@ -4,18 +4,28 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from llmperf_sdk._core.errors import ConfigError
-from llmperf_sdk._core.reading import MAX_FILE_BYTES
+from llmperf_sdk._core.reading import MAX_FILE_BYTES, open_bytes
 
 _ALWAYS_ALLOWED = 256 * 2**20
 _MAX_RATIO = 100
 
 
+def is_gzip(path: Path) -> bool:
+    with open_bytes(path) as raw:
+        return raw.read(2) == b"\x1f\x8b"
+
+
+def open_unpacked(path: Path) -> AbstractContextManager[io.BufferedIOBase]:
+    """Open a file, or if it is gzipped, what it holds."""
+    return _open_gzip(path) if is_gzip(path) else open_bytes(path)
+
+
 @contextmanager
-def open_gzip(path: Path) -> Iterator[io.BufferedIOBase]:
+def _open_gzip(path: Path) -> Iterator[io.BufferedIOBase]:
     """Open a gzip file. Damage to it raises ConfigError."""
     try:
         with gzip.open(path) as stream:
@@ -26,7 +36,7 @@ def open_gzip(path: Path) -> Iterator[io.BufferedIOBase]:
 
 def check_gzip(path: Path) -> None:
     """Raise ConfigError if a gzip file is damaged or too large. This is far quicker than reading its rows."""
-    with open_gzip(path) as stream:
+    with _open_gzip(path) as stream:
         while stream.read(2**20):
             check_unpacked(path, stream.tell())
 

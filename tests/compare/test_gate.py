@@ -1,4 +1,6 @@
+import gzip
 import json
+from collections import deque
 
 import pytest
 from command_line import llmperf
@@ -144,6 +146,22 @@ def test_a_dataset_is_known_by_its_content(tmp_path):
         False,
         True,
     ]
+
+
+def test_a_dataset_is_the_same_however_it_was_packed(tmp_path):
+    text = "\n".join(map(str, range(30))).encode()
+    for number, data in enumerate([text, gzip.compress(text, mtime=1), gzip.compress(text, 1, mtime=2)]):
+        (tmp_path / str(number)).write_bytes(data)
+    plain, *packed = (virtual_run(Steady(), lp.Dataset(p), lp.Concurrency(1)) for p in tmp_path.iterdir())
+    assert [decision(plain, other, "ttft.p50") for other in packed] == ["passed", "passed"]
+
+
+def test_rows_in_any_container_are_known_by_their_content():
+    baseline, same, changed = (
+        virtual_run(Steady(), lp.Dataset(deque(map(str, range(first, first + 30)))), lp.Concurrency(1))
+        for first in (0, 0, 1000)
+    )
+    assert [decision(baseline, other, "ttft.p50") for other in (same, changed)] == ["passed", "unusable"]
 
 
 @pytest.mark.parametrize("other", [("latency.p90 <= 0.9",), ("ttft.p90 <= 2",), ()])
