@@ -99,7 +99,7 @@ def _totals(budget: Mapping[str, Any]) -> str:
 
 def _requests_of_cell(cell: Cell, plan: dict[str, Any]) -> int | None:
     load = Rate(cell.rate) if cell.rate else Replay() if cell.speed else Concurrency(cell.concurrency or 1)
-    workload = plan["workloads"][cell.workload] if cell.workload else {}
+    workload = plan["workloads"][cell.workload] if cell.workload else {"output_tokens": cell.output_tokens}
     return _expected_requests(
         load, requests_at(load, plan, workload, automatic=plan["loads"] == "auto"), plan
     )

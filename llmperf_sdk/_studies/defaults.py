@@ -2,18 +2,24 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from random import Random
+from statistics import median
 from typing import Any
 
+from llmperf_sdk._core.errors import ConfigError
 from llmperf_sdk._core.loads import Concurrency, Load, Rate
 from llmperf_sdk._core.protocols import Workload, picks_its_share
 from llmperf_sdk._core.results.distribution import PERCENTILES, samples_needed
 from llmperf_sdk._core.results.objective import as_objective
 from llmperf_sdk._core.schedule import ClosedStage, stages_of
+from llmperf_sdk._prompts.lengths import as_lengths, draw, parse_lengths
 from llmperf_sdk._workloads.fresh import Endless
 from llmperf_sdk._workloads.warmup import WithWarmup
 
 REQUESTS_PER_STREAM = 6  # enough for a steady window
 _SECONDS_AT_A_RATE = 10
+_SECONDS_PER_TOKEN = 3 * 0.05  # a loaded server's latency once to fill it, and twice more to measure
+_DRAWS = 101
 _CONVERSATIONS = 2  # one after another, so that every turn has its usual share
 _MOST_WARMUP_AT_A_RATE, _MOST_REQUESTS_AT_A_RATE = 1000, 100_000
 
@@ -27,7 +33,7 @@ def samples_for(objectives: Iterable[str]) -> int:
 def requests_needed(load: Load, objectives: Iterable[str], workload: Mapping[str, Any]) -> int:
     """Return the fewest requests that hold the load steady, and decide the objectives.
 
-    ``workload`` is a workload's description, which may tell of its conversations.
+    ``workload`` is a workload's description, which may tell of its conversations and its output lengths.
     """
     samples = samples_for(objectives)
     turns, think_time = (
@@ -39,9 +45,22 @@ def requests_needed(load: Load, objectives: Iterable[str], workload: Mapping[str
         each = max(REQUESTS_PER_STREAM, _CONVERSATIONS * turns)
         return max(each * load.streams, samples and samples + 2 * load.streams)
     if isinstance(load, Rate):
-        seconds = _SECONDS_AT_A_RATE + _CONVERSATIONS * (turns - 1) * (think_time + 1)
+        seconds = max(_SECONDS_AT_A_RATE, _SECONDS_PER_TOKEN * _usual_output(workload) * turns)
+        seconds += _CONVERSATIONS * (turns - 1) * (think_time + 1)
         return max(math.ceil(min(seconds * load.per_second * turns, _MOST_REQUESTS_AT_A_RATE)), samples)
     return samples
+
+
+def _usual_output(workload: Mapping[str, Any]) -> float:
+    """Return the median output length that a workload asks for, or in a mix the longest, or else 0."""
+    if isinstance(parts := workload.get("parts"), Mapping):
+        return max((_usual_output(part) for part in parts.values() if isinstance(part, Mapping)), default=0)
+    try:
+        lengths = as_lengths("output_tokens", parse_lengths(str(workload.get("output_tokens"))))
+    except (ConfigError, ValueError):  # it has none, or is a plugin's and describes them in its own way
+        return 0
+    random = Random(0)
+    return median(draw(lengths, random) for _ in range(_DRAWS))
 
 
 def warmup_for(load: Load, workers: int | str = 1) -> int:

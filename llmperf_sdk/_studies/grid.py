@@ -125,7 +125,8 @@ class Grid:
         return self.shapes[cell.concurrency, cell.rate, cell.speed]
 
     def run_options(self, cell: Cell) -> dict[str, Any]:
-        workload = describe(self.workloads[cell.workload]) if self.workloads and cell.workload else {}
+        named = describe(self.workloads[cell.workload]) if self.workloads and cell.workload else None
+        workload = named or {"output_tokens": cell.output_tokens}
         requests = requests_at(self.load(cell), self.options, workload, automatic=self.automatic)
         return {**self.options, "requests": requests, "prices": self.targets[cell.target].prices}
 

@@ -47,6 +47,29 @@ def test_a_cell_is_warm_and_large_enough(load, objectives, warmup, requests):
     assert cell.result.summary.ttft.max == pytest.approx(0.05)
 
 
+@pytest.mark.parametrize(
+    "plan",
+    [
+        {"output_tokens": 500},
+        {
+            "workloads": {"mix": lp.Mix({"a": lp.Dataset(["hi"], output_tokens=lp.Lengths.normal(500, 1))})},
+            "prompt_tokens": None,
+            "output_tokens": None,
+        },
+    ],
+)
+def test_a_rate_lasts_until_long_replies_have_filled_the_server(plan):
+    class Slow:
+        async def generate(self, request, reply):
+            await anyio.sleep(20)
+            reply.text("a")
+            reply.finish("length", output_tokens=request.output_tokens)
+
+    (cell,) = sweep(Slow(), loads=[lp.Rate(2, arrivals="constant")], **plan)
+    assert cell.result.value("requests_per_second") == pytest.approx(2, rel=0.03)
+    assert cell.result.summary.concurrency == pytest.approx(40, rel=0.03)
+
+
 def test_a_cell_of_conversations_lasts_until_they_overlap_as_usual():
     plan = {"workloads": {"chat": Talks(turns=3, think_time=4)}, "prompt_tokens": None, "output_tokens": None}
     (cell,) = sweep(Hearing(), loads=[lp.Rate(2, arrivals="constant")], **plan)

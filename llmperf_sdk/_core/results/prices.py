@@ -45,6 +45,7 @@ def costs(
     prompt, billed = float(prompts.sum()), float(fill_nan(ok.server_output_tokens, ok.output_tokens).sum())
     if not prices or not ok or math.isnan(prompt + billed):
         return None, None
-    cached, output = float(fill_nan(ok.cached_tokens, 0).clip(max=prompts).sum()), float(ok.output_tokens.sum())
+    cached = float(fill_nan(ok.cached_tokens, 0).clip(max=prompts).sum())
+    output = float(ok.output_tokens.sum())
     total = token_cost(prices, prompt, billed, cached)
     return total / len(ok), total * 1e6 / output if output > 0 else None
