@@ -69,7 +69,7 @@ class Feeder:
         """Make requests before the load starts, and return how many. An error until then is raised."""
         self.background.start()
         began = None
-        made, made_at, patience = 0, time.perf_counter(), max(timeout, _FIRST_REQUEST_SECONDS)
+        made, made_at, patience = 0, anyio.current_time(), max(timeout, _FIRST_REQUEST_SECONDS)
         while not self._done and not self._full():
             if len(self._ready) >= self._initial_concurrency:
                 began = began or time.perf_counter()
@@ -78,8 +78,8 @@ class Feeder:
                 ):
                     break
             elif len(self._ready) > made:
-                made, made_at = len(self._ready), time.perf_counter()
-            elif time.perf_counter() - made_at > patience:  # a thread works in real time, on any loop
+                made, made_at = len(self._ready), anyio.current_time()
+            elif anyio.current_time() - made_at > patience:
                 raise ConfigError(f"the workload gave no request for {patience:g} s")
             await anyio.sleep(0.002)
         if isinstance(self.error, LLMPerfError):
