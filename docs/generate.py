@@ -62,9 +62,13 @@ def code(line: str) -> str:
     return "\n".join(textwrap.wrap(line, 110, initial_indent=" " * 4, subsequent_indent=" " * 8))
 
 
+def is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("llmperf_")
+
+
 def fields(kind: type) -> Iterator[list[str]]:
     """Yield the name, type and description of each public field and property."""
-    for owner in reversed([base for base in kind.__mro__ if base.__module__.startswith("llmperf_")]):
+    for owner in reversed([base for base in kind.__mro__ if is_ours(base)]):
         body = definition(owner).body
         for node, after in zip(body, [*body[1:], None], strict=True):
             if isinstance(node, ast.AnnAssign) and not node.target.id.startswith("_"):
@@ -86,7 +90,7 @@ def field_table(kind: type) -> str:
     plain = {"Int64": "int", "UInt32": "int"}
     rows = [
         [f"`{name}`", f"`{re.sub('|'.join(plain), lambda m: plain[m[0]], annotation)}`", prose(text)]
-        for name, annotation, text in fields(kind)
+        for name, annotation, text in {field[0]: field for field in fields(kind)}.values()
     ]
     return table(["Field", "Type", "Meaning"], rows) if rows else ""
 
@@ -111,7 +115,8 @@ def class_entry(name: str, kind: type) -> Iterator[str]:
         yield f"Its fields are [listed apart](fields.md#{name.lower()})."
     else:
         yield option_table(kind) if is_typeddict(kind) else field_table(kind)
-    for key in vars(kind):
+    abstract_bases = [base for base in kind.__bases__ if inspect.isabstract(base) and is_ours(base)]
+    for key in dict.fromkeys(key for owner in (*abstract_bases, kind) for key in vars(owner)):
         if not key.startswith("_") and inspect.isroutine(method := getattr(kind, key)) and method.__doc__:
             yield f"**`{signature(key, method)}`**"
             yield prose(method.__doc__)

@@ -1,6 +1,5 @@
 """Sends the look-ups that a backend asks for, with its own credentials, TLS and proxy."""
 
-import copy
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from typing import TypeVar
@@ -13,7 +12,9 @@ from llmperf_sdk._core.errors import ConfigError, LLMPerfError
 from llmperf_sdk.http import _endpoint as endpoint
 from llmperf_sdk.http._backend import HTTPBackend
 from llmperf_sdk.http._httpx_transport import json_in
+from llmperf_sdk.http._prometheus import page_urls
 from llmperf_sdk.http._server_info import Asking
+from llmperf_sdk.http._session import Connections
 
 T = TypeVar("T")
 LOADING = (502, 503, 504)
@@ -32,13 +33,13 @@ class Asker:
     def ask(self, backend: HTTPBackend, questions: Callable[[HTTPBackend], Asking[T]]) -> T:
         """Answer a backend's questions, blocking. The first must reach the server."""
         with anyio.from_thread.start_blocking_portal() as portal:  # the caller may be inside an event loop
-            return portal.call(self._ask, copy.copy(backend), questions(backend))
+            return portal.call(self._ask, backend, questions(backend))
 
     async def _ask(self, backend: HTTPBackend, questions: Asking[T]) -> T:
         root, _ = endpoint.without_route(backend._url, ["/v1"])
         answer, is_first = None, True
         async with AsyncExitStack() as stack:
-            _, get = backend._open_httpx(stack)
+            get = Connections(backend._access, stack).get
             while True:
                 try:
                     url = endpoint.join(root, path := questions.send(answer))
@@ -62,10 +63,10 @@ def has_metrics(backend: HTTPBackend) -> bool:
 
     async def read() -> bool:
         async with AsyncExitStack() as stack:
-            twin = copy.copy(backend)
-            twin._open_httpx(stack)
-            (url,) = twin._pages_in(True)
-            return len(await anyio.to_thread.run_sync(twin._open_page(url, stack))) > 1
+            wanted = backend._wanted_series
+            urls = page_urls(True, backend._url, wanted, backend.name)
+            read_page = Connections(backend._access, stack).open_pages(urls, backend._headers, wanted)
+            return len(await anyio.to_thread.run_sync(read_page)) > 1
 
     with suppress(LLMPerfError), anyio.from_thread.start_blocking_portal() as portal:
         return portal.call(read)

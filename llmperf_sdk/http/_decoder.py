@@ -4,7 +4,6 @@ import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar, Literal, Protocol
 
 import httpx
 import msgspec
@@ -15,10 +14,10 @@ from llmperf_sdk._core.reply import Reply, log_behind
 from llmperf_sdk._core.reply_log import ErrorKind, is_passing
 from llmperf_sdk._core.text import fix_surrogates
 from llmperf_sdk.http._bulk import ReadPlain, take_plain
+from llmperf_sdk.http._dialect import Dialect
 from llmperf_sdk.http._endpoint import credential_headers
 from llmperf_sdk.http._framing import (
     Event,
-    Framing,
     Lines,
     MalformedAfter,
     PluginFraming,
@@ -34,26 +33,6 @@ LINGER = 0.25
 """Seconds to wait for the body to end after the end marker. Past that, the connection is given up."""
 _ERROR_BODY_BYTES = 64 * 1024
 _QUOTED_CHARS = 400
-
-
-class Dialect(Protocol):
-    """The part of ``HTTPBackend`` that reads replies."""
-
-    model: str | None
-    stream: bool
-    framing: ClassVar[Literal["sse", "ndjson"] | type[Framing]]
-    keep_headers: tuple[str, ...]
-    ends_with_body: bool
-
-    @property
-    def url_hint(self) -> str: ...
-
-    def read_headers(self, headers: Mapping[str, str], reply: Reply) -> None: ...
-    def read_event(self, data: bytes, reply: Reply) -> bool | None: ...
-    def read_body(self, data: bytes, reply: Reply) -> bool | None: ...
-    def error_message(self, error: Any) -> str: ...
-    def is_overload(self, error: Any) -> bool: ...
-    def refuses_for_load(self, status: int, headers: Mapping[str, str]) -> bool: ...
 
 
 class ResponseDecoder:

@@ -1,8 +1,8 @@
 """Reads what a backend must know of its server before a run: the model, and settings that options need."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 import anyio
 import httpx
@@ -10,29 +10,16 @@ from attrs import frozen
 
 from llmperf_sdk._core.errors import ConfigError
 from llmperf_sdk._core.mask import Mask
+from llmperf_sdk.http._dialect import Dialect
 from llmperf_sdk.http._httpx_transport import json_in
 
 _MAX_MODELS_SHOWN = 12
 _OPTIONAL_SECONDS = 1.5
 
 
-class LooksUp(Protocol):
-    """The part of ``HTTPBackend`` that says what to look up."""
-
-    model: str | None
-    models_path: str | None
-
-    @property
-    def url_hint(self) -> str: ...
-
-    def model_names(self, listing: Any) -> list[str]: ...
-    def lookups(self) -> Mapping[str, Callable[[Any], None]]: ...
-    def optional_lookups(self) -> Mapping[str, Callable[[Any], None]]: ...
-
-
 @frozen
 class Lookups:
-    dialect: LooksUp
+    dialect: Dialect
     get: Callable[[str], Awaitable[httpx.Response]]
     url_of: Callable[[str], httpx.URL]
     mask: Mask

@@ -4,7 +4,7 @@ import math
 import re
 import ssl
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import httpx
@@ -13,7 +13,7 @@ from attrs import frozen
 from llmperf_sdk._core.errors import ConfigError, LLMPerfError
 from llmperf_sdk._core.mask import Mask
 from llmperf_sdk._core.results.server_samples import combine
-from llmperf_sdk.http._endpoint import connect_failure, refusing_bad_proxy
+from llmperf_sdk.http._endpoint import connect_failure, parse_url, refusing_bad_proxy
 from llmperf_sdk.http._framing import check_size
 from llmperf_sdk.http._message import with_body
 
@@ -56,6 +56,18 @@ class WantedSeries:
     repeating_labels: Collection[str]
     named: tuple[Selector, ...]
     power: tuple[Selector, ...]
+
+
+def page_urls(
+    metrics: bool | str | Sequence[bool | str], server: httpx.URL, wanted: WantedSeries, backend: str
+) -> list[httpx.URL]:
+    """Return the pages that the option ``metrics`` names. True is the server's own, as is naming series."""
+    metrics = metrics or bool(wanted.named)
+    pages = [page for page in ([metrics] if isinstance(metrics, bool | str) else metrics) if page]
+    if True in pages and not (wanted.fields or wanted.named):
+        raise ConfigError(f"the {backend} backend knows no server metrics; name some in metric_series")
+    own = server.copy_with(raw_path=b"/metrics")
+    return list(dict.fromkeys(own if page is True else parse_url(page) for page in pages))
 
 
 class MetricsPage:

@@ -49,6 +49,8 @@ def members(name, kind):
         return
     declared = {*vars(kind), *inspect.get_annotations(kind)}
     declared |= {key for base in kind.__bases__ if attrs.has(base) for key in vars(base)}
+    if name == "llmperf_sdk.http.HTTPBackend":  # its hooks are in a private base
+        declared |= {*vars(kind.__base__), *inspect.get_annotations(kind.__base__)}
     declared |= {field.name for field in attrs.fields(kind)} if attrs.has(kind) else set()
     for key in sorted(key for key in declared if not key.startswith("_")):
         yield f"{name}.{key}"

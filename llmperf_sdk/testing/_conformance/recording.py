@@ -61,7 +61,8 @@ class Recording:
 
     def _observer(self, transport: httpx.AsyncBaseTransport) -> Observer:
         rerouted = copy.copy(self._backend)
-        rerouted._client, rerouted._wanted_transport = httpx.AsyncClient(transport=transport), "httpx"
+        rerouted._access = access = copy.copy(rerouted._access)
+        access.client, access.transport = httpx.AsyncClient(transport=transport), "httpx"
         rerouted._metrics_urls = []
         rerouted.lookups = dict  # type: ignore[method-assign]
         if isinstance(transport, httpx.MockTransport):  # it has only the one reply to give
@@ -71,7 +72,7 @@ class Recording:
 
 class _RecordingTransport(httpx.AsyncBaseTransport):
     def __init__(self, backend: HTTPBackend) -> None:
-        self._tls = backend._tls or False
+        self._tls = backend._access.tls or False
         self.headers = httpx.Headers()
         self.body = b""
 
