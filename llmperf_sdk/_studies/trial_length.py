@@ -8,6 +8,7 @@ import numpy as np
 from llmperf_sdk._core.results.backlog import rising_waits
 from llmperf_sdk._core.results.distribution import fewest_samples
 from llmperf_sdk._core.results.objective import as_objective
+from llmperf_sdk._core.results.settling import seconds_to_settle
 from llmperf_sdk._core.results.steady_state import stay_times
 from llmperf_sdk._result import Result, data_of
 from llmperf_sdk._studies.defaults import samples_for
@@ -17,6 +18,7 @@ _LONGEST_AGAINST_LUCK = 120
 _REQUESTS_AGAINST_LUCK = 300
 # A server takes one request's time to fill, and only after that can its queue be seen to grow.
 _FEWEST_STAYS, _STAYS = 3, 5
+_SETTLING_TIMES = 4
 _SPARE_SAMPLES = 1.3
 
 
@@ -25,14 +27,18 @@ def seconds_to_fill(result: Result) -> float:
     stay = _usual_stay(result)
     # Where no conversation came to its end, all that is known is that they are longer.
     seconds = _STAYS * stay if math.isfinite(stay) else _STAYS * (result.settings.duration or 0)
+    data = data_of(result)
+    if "rate" in result.settings.load and not data.is_overloaded and (ok := data.records.columns.timed.ok):
+        seconds = max(seconds, _SETTLING_TIMES * seconds_to_settle(ok))
     return min(math.ceil(seconds), LONGEST_SECONDS)
 
 
 def is_too_short(result: Result) -> bool:
     """Tell whether a run ended before the server had been full for long enough to fall behind."""
-    if "concurrency" in result.settings.load:  # a closed loop cannot fall behind
-        return any(finding.code == "short_window" for finding in result.findings)
-    return (result.settings.duration or math.inf) < _FEWEST_STAYS * _usual_stay(result)
+    if any(finding.code == "short_window" for finding in result.findings):
+        return True
+    can_fall_behind = "concurrency" not in result.settings.load
+    return can_fall_behind and (result.settings.duration or math.inf) < _FEWEST_STAYS * _usual_stay(result)
 
 
 def seconds_for_samples(objectives: Iterable[str], rate: float, *, against_luck: bool) -> float:

@@ -4,7 +4,7 @@ from statistics import fmean
 
 import anyio
 import pytest
-from fakes import Numbered, Queue, Steady, Talks, codes, virtual_run
+from fakes import Numbered, Queue, Steady, Talks, codes, virtual_run, virtual_search
 from other_server import Engine, OtherServer
 from pytest import approx
 
@@ -148,3 +148,35 @@ def test_conversations_at_a_rate_count_once_they_overlap_as_usual():
         20, rel=0.03
     )
     assert "short_window" in codes(virtual_run(Queue(99, 0.1), talks, load, duration=4))
+
+
+def steady_tpot(engine, rate, prompt, output):
+    """Solves a step's length: it has its streams' tokens, and the prompts that arrive meanwhile."""
+    for_a_stream = engine.seconds(1, prompt + output / 2, 0) - engine.step
+    return engine.step / (1 - rate * ((output - 1) * for_a_stream + prompt * 1.5e-4))
+
+
+def test_a_batching_server_that_is_still_filling_meets_no_objective():
+    load, workload = lp.Rate(11, arrivals="constant"), Numbered(prompt_tokens=100, output_tokens=64)
+    tpot = steady_tpot(Engine(), 11, 100, 64)
+    short, long = (
+        virtual_run(
+            OtherServer(Engine(noise=0)),
+            workload,
+            load,
+            duration=seconds,
+            objectives=[f"tpot.p50 <= {0.9 * tpot}"],
+        )
+        for seconds in (10, 50)
+    )
+    assert (short.summary.objectives_met, "short_window" in codes(short)) == (None, True)
+    assert (long.summary.objectives_met, codes(long)) == (False, {"too_few_samples"})
+    assert long.summary.tpot.p50 == approx(tpot, rel=0.03)
+
+
+def test_a_search_lets_a_batching_server_settle_before_it_judges():
+    engine, workload = Engine(noise=0, seats=512), Numbered(prompt_tokens=100, output_tokens=64)
+    options = {"arrivals": "constant", "start": 12.5, "highest": 12.5, "max_runs": 2}
+    found = virtual_search(OtherServer(engine), workload, ["tpot.p50 <= 100ms"], **options)
+    assert steady_tpot(engine, 12.5, 100, 64) > 0.1
+    assert [trial.verdict for trial in found.trials] == ["unknown", "missed"]

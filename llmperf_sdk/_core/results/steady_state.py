@@ -74,7 +74,8 @@ def _once_all_served(window: Window, streams: int, *served: Columns) -> Window:
 
 def _draining_at(window: Window, streams: int, ok: Columns) -> float | None:
     """Return when a closed loop's last round began, if its speed would lower the mean time per token."""
-    paces = fill_nan(ok.tpot, ok.latency / np.maximum(ok.output_tokens, 1))
+    ok = ok[ok.output_tokens > 1]  # a single token waits only for the requests before it
+    paces = fill_nan(ok.tpot, ok.latency / ok.output_tokens)
     ok, paces = ok[not_nan(paces)], paces[not_nan(paces)]
     if len(ok) < 2 * streams:
         return None

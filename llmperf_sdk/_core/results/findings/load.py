@@ -5,6 +5,7 @@ from llmperf_sdk._core.results.arrays import FloatArray, np
 from llmperf_sdk._core.results.columns import Columns, fill_nan, not_nan
 from llmperf_sdk._core.results.findings.evidence import Evidence
 from llmperf_sdk._core.results.sessions import session_spans
+from llmperf_sdk._core.results.settling import MOST_SLOWDOWN, seconds_to_settle
 from llmperf_sdk._core.results.steady_state import FEWEST_LATENCIES
 from llmperf_sdk._core.results.window import Window
 
@@ -93,8 +94,10 @@ def lockstep(run: Evidence) -> Finding | None:
 
 
 def short_window(run: Evidence) -> Finding | None:
-    if run.steady or run.settings.tool or not run.window or not run.summary.succeeded:
+    if run.settings.tool or not run.window or not run.summary.succeeded:
         return None
+    if run.steady:
+        return _still_filling(run.ok.timed, run.steady)
     has_sessions = "rate" in run.settings.load and not_nan(run.due.conversation).any()
     usual = "times a conversation's length" if has_sessions else "median latencies"
     return Finding(
@@ -102,6 +105,22 @@ def short_window(run: Evidence) -> Finding | None:
         f"Sending lasted less than {FEWEST_LATENCIES} {usual}, so the load was never steady. Throughput "
         "covers the whole run, its rise and drain included.",
         "Send more requests, or run for longer.",
+    )
+
+
+def _still_filling(ok: Columns, window: Window) -> Finding | None:
+    if window.rate_began_at is None or not ok:  # it is no rate that the server kept up with
+        return None
+    if window.length >= FEWEST_LATENCIES * MOST_SLOWDOWN * np.median(ok.ended_at - ok.sent_at):
+        return None  # which spares a long run a pass over its chunks
+    needed = FEWEST_LATENCIES * seconds_to_settle(ok)
+    if window.length >= needed:
+        return None
+    return Finding(
+        "short_window",
+        f"Sending lasted {window.length:.3g} s. The server slows down as it fills, and had not settled by "
+        "then: at this rate it ends up slower.",
+        f"Run for {2 * needed:.3g} s or more, or lower the rate.",
     )
 
 

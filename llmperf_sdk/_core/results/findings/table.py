@@ -193,7 +193,8 @@ FINDINGS: dict[str, FindingKind] = {
     ),
     "short_window": FindingKind(
         "plan",
-        "sending lasted less than 1.5 median latencies, or under a rate 1.5 conversations",
+        "sending lasted less than 1.5 median latencies; under a rate, 1.5 conversations, or 1.5 latencies "
+        "times the slowdown from batching",
         _RATES,
         load.short_window,
         comparable=True,
