@@ -18,7 +18,6 @@ _LONGEST_AGAINST_LUCK = 120
 _REQUESTS_AGAINST_LUCK = 300
 # A server takes one request's time to fill, and only after that can its queue be seen to grow.
 _FEWEST_STAYS, _STAYS = 3, 5
-_SETTLING_TIMES = 4
 _SPARE_SAMPLES = 1.3
 
 
@@ -27,18 +26,14 @@ def seconds_to_fill(result: Result) -> float:
     stay = _usual_stay(result)
     # Where no conversation came to its end, all that is known is that they are longer.
     seconds = _STAYS * stay if math.isfinite(stay) else _STAYS * (result.settings.duration or 0)
-    data = data_of(result)
-    if "rate" in result.settings.load and not data.is_overloaded and (ok := data.records.columns.timed.ok):
-        seconds = max(seconds, _SETTLING_TIMES * seconds_to_settle(ok))
     return min(math.ceil(seconds), LONGEST_SECONDS)
 
 
 def is_too_short(result: Result) -> bool:
     """Tell whether a run ended before the server had been full for long enough to fall behind."""
-    if any(finding.code == "short_window" for finding in result.findings):
-        return True
-    can_fall_behind = "concurrency" not in result.settings.load
-    return can_fall_behind and (result.settings.duration or math.inf) < _FEWEST_STAYS * _usual_stay(result)
+    if "concurrency" in result.settings.load:  # a closed loop cannot fall behind
+        return any(finding.code == "short_window" for finding in result.findings)
+    return (result.settings.duration or math.inf) < _FEWEST_STAYS * _usual_stay(result)
 
 
 def seconds_for_samples(objectives: Iterable[str], rate: float, *, against_luck: bool) -> float:
@@ -51,12 +46,14 @@ def seconds_for_samples(objectives: Iterable[str], rate: float, *, against_luck:
 
 
 def _usual_stay(result: Result) -> float:
-    """Return the median time of a request, or under a rate of a conversation. It is 0 if none succeeded."""
+    """Return the median time of a request, or 0 if none succeeded.
+
+    Under a rate it is that of a conversation, or what a batching server takes to settle if that is longer.
+    """
     data = data_of(result)
-    records = data.records.columns
+    records, load = data.records.columns, result.settings.load
     if not data.window or not records.timed.ok:
         return 0.0
     is_overloaded = rising_waits(records.timed.ok) is not None
-    return float(
-        np.median(stay_times(records, data.window, result.settings.load, is_overloaded=is_overloaded))
-    )
+    stay = float(np.median(stay_times(records, data.window, load, is_overloaded=is_overloaded)))
+    return max(stay, seconds_to_settle(records.timed.ok)) if "rate" in load and not is_overloaded else stay
