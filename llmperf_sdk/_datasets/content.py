@@ -1,6 +1,7 @@
 """Identifies a dataset by what it holds, so that runs compare alike wherever it lies."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Sized
 from functools import lru_cache
 from itertools import islice
@@ -8,7 +9,6 @@ from pathlib import Path
 
 import msgspec
 
-from llmperf_sdk._core.errors import ConfigError
 from llmperf_sdk._datasets.packing import open_unpacked
 
 _DIGITS = 16
@@ -26,13 +26,17 @@ def content_id(source: Path | Iterable[object]) -> str | None:
         if isinstance(source, Sized):  # its rows may be slow to read
             sample = list(islice(source, _SAMPLE_ROWS))
             return _of_rows(sample if len(source) == len(sample) else [len(source), sample])
-    except (ConfigError, OSError, TypeError, ValueError, RecursionError):  # reading the rows names the cause
+    except Exception:  # reading the rows will name the cause
         pass
     return None
 
 
 def _of_rows(rows: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(rows, enc_hook=repr)).hexdigest()[:_DIGITS]
+    return hashlib.sha256(msgspec.json.encode(rows, enc_hook=_as_text)).hexdigest()[:_DIGITS]
+
+
+def _as_text(value: object) -> str:
+    return re.sub(r" at 0x\w+", "", repr(value))  # an address differs from run to run
 
 
 @lru_cache(64)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from random import Random
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 from llmperf_sdk._core.errors import ConfigError
@@ -19,6 +19,7 @@ from llmperf_sdk._workloads.warmup import WithWarmup
 REQUESTS_PER_STREAM = 6  # enough for a steady window
 _SECONDS_AT_A_RATE = 10
 _SECONDS_PER_TOKEN = 3 * 0.05  # a loaded server's latency once to fill it, and twice more to measure
+_MOST_SECONDS_FOR_REPLIES = 120  # the tokens spent grow with the square of the length
 _DRAWS = 101
 _CONVERSATIONS = 2  # one after another, so that every turn has its usual share
 _MOST_WARMUP_AT_A_RATE, _MOST_REQUESTS_AT_A_RATE = 1000, 100_000
@@ -45,16 +46,18 @@ def requests_needed(load: Load, objectives: Iterable[str], workload: Mapping[str
         each = max(REQUESTS_PER_STREAM, _CONVERSATIONS * turns)
         return max(each * load.streams, samples and samples + 2 * load.streams)
     if isinstance(load, Rate):
-        seconds = max(_SECONDS_AT_A_RATE, _SECONDS_PER_TOKEN * _usual_output(workload) * turns)
+        for_replies = min(_SECONDS_PER_TOKEN * _usual_output(workload) * turns, _MOST_SECONDS_FOR_REPLIES)
+        seconds = max(_SECONDS_AT_A_RATE, for_replies)
         seconds += _CONVERSATIONS * (turns - 1) * (think_time + 1)
         return max(math.ceil(min(seconds * load.per_second * turns, _MOST_REQUESTS_AT_A_RATE)), samples)
     return samples
 
 
 def _usual_output(workload: Mapping[str, Any]) -> float:
-    """Return the median output length that a workload asks for, or in a mix the longest, or else 0."""
-    if isinstance(parts := workload.get("parts"), Mapping):
-        return max((_usual_output(part) for part in parts.values() if isinstance(part, Mapping)), default=0)
+    """Return the median output length that a workload asks for, or 0. A mix has its parts' mean."""
+    if workload.get("name") == "Mix" and "parts" in workload:
+        parts = workload["parts"].values()
+        return fmean([_usual_output(part) for part in parts], [part["weight"] for part in parts])
     try:
         lengths = as_lengths("output_tokens", parse_lengths(str(workload.get("output_tokens"))))
     except (ConfigError, ValueError):  # it has none, or is a plugin's and describes them in its own way

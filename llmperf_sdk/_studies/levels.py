@@ -7,12 +7,19 @@ from attrs import frozen
 
 from llmperf_sdk._studies.offered import offered_by
 from llmperf_sdk._studies.trials import By, LimitEstimate, StoppedBy, Trial
-from llmperf_sdk._studies.verdict import lacks_only_samples
+from llmperf_sdk._studies.verdict import lacks_only_samples, was_still_filling
 
 GROWTH = 4
 _FIRST_STEP = 1.08
 _NEAR = 1.5
 """In a wider bracket than this, bisecting closes in faster than the estimate does."""
+_UNTESTED: dict[str, StoppedBy] = {"client": "client", "unknown": "unknown"}
+"""Why a search stops below a trial that did not show the server's limit."""
+
+
+def _is_too_high(trial: Trial) -> bool:
+    """Tell whether a trial points to lower loads: it did not meet, or had no time to settle."""
+    return was_still_filling(trial.result) if trial.verdict == "unknown" else trial.verdict != "met"
 
 
 @frozen
@@ -31,11 +38,13 @@ class Levels:
         """Return the level to try next, or why to stop."""
         if not trials:
             return min(self.start, self.highest)
-        if trials[-1].verdict == "unknown" and not lacks_only_samples(trials[-1].result):
+        if trials[-1].verdict == "unknown" and not (
+            lacks_only_samples(trials[-1].result) or _is_too_high(trials[-1])
+        ):
             return "unknown"
         # A trial that is within the limits, but too small to prove it, points to higher loads all the same.
-        low = max((trial.level for trial in trials if trial.verdict in ("met", "unknown")), default=None)
-        not_met = [trial for trial in trials if trial.verdict in ("missed", "client")]
+        low = max((trial.level for trial in trials if not _is_too_high(trial)), default=None)
+        not_met = list(filter(_is_too_high, trials))
         if low is None:
             return self._below(min(not_met, key=lambda trial: trial.level), self._growth(trials))
         if not not_met:
@@ -47,13 +56,13 @@ class Levels:
         above = min(not_met, key=lambda trial: trial.level)
         if self.is_predicted and not runs_left:
             is_narrow = not estimate and self._is_narrow(low, above.level)
-            return "client" if above.verdict == "client" else "precision" if is_narrow else "budget"
+            return _UNTESTED.get(above.verdict, "precision" if is_narrow else "budget")
         if estimate and self._likely_high(low, above.level, not_met) <= _NEAR * low:
             return self._near(estimate, trials, runs_left)
         if not self._is_narrow(low, above.level):
             return self._between(low, above.level, not_met)
-        if above.verdict == "client":
-            return "client"
+        if above.verdict in _UNTESTED:
+            return _UNTESTED[above.verdict]
         is_confirmed = sum(trial.level == low for trial in trials) > 1
         return "precision" if is_confirmed or not runs_left else low
 
@@ -67,7 +76,7 @@ class Levels:
                 return "client" if lowest.verdict == "client" else "infeasible"
             return max(1, int(lowest.level / growth))
         requests_were_alone = (lowest.result.summary.concurrency or 0) < 0.1
-        return "infeasible" if requests_were_alone and lowest.verdict != "client" else lowest.level / growth
+        return "infeasible" if requests_were_alone and lowest.verdict == "missed" else lowest.level / growth
 
     def _is_narrow(self, low: float, high: float) -> bool:
         return high <= low * (1 + self.precision) * (1 + 1e-9) or (

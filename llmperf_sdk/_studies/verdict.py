@@ -41,6 +41,13 @@ def lacks_only_samples(result: Result) -> bool:
     return bool(undecided) and all(_lacks_samples(result, o) and not _is_voided(result, o) for o in undecided)
 
 
+def was_still_filling(result: Result) -> bool:
+    """Tell whether a run was too short for the server to settle at its rate, though not at a lower one."""
+    window = data_of(result).window
+    is_short = any(finding.code == "short_window" for finding in result.findings)
+    return is_short and window is not None and not window.whole_run
+
+
 def ended_in_failure(result: Result) -> bool:
     """Tell whether the last request failed, and not for a rate limit, as it does when a server has gone."""
     records = data_of(result).records.columns

@@ -293,7 +293,7 @@ class HTTPBackend(Dialect):
         """Yield a copy with connections of its own, so that runs can share a backend."""
         session = copy.copy(self)
         session._copied_from, session._run_id = dict(vars(self)), secrets.token_hex(8)
-        session._reads_in_bulk = reads_in_bulk(self, HTTPBackend)
+        session._reads_in_bulk = reads_in_bulk(self)
         uses_tuned = self._access.uses_tuned_transport()
         async with AsyncExitStack() as stack:
             connections = Connections(self._access, stack, session._note)

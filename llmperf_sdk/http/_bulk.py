@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, repeat
 
 from llmperf_sdk._core.reply import Reply, log_behind
+from llmperf_sdk.http._dialect import Dialect
 from llmperf_sdk.http._framing import ServerSentEvents
 from llmperf_sdk.http._reads import PlainEvents, Reads
 
 ReadPlain = Callable[[Sequence[bytes], Reply], PlainEvents | None]
 
 
-def reads_in_bulk(dialect: object, base: type) -> bool:
+def reads_in_bulk(dialect: Dialect) -> bool:
     """Tell whether a dialect's ``plain_events`` speaks for its ``read_event``: no subclass replaced that."""
     for owner in (dialect, *type(dialect).__mro__):
         if "plain_events" in vars(owner) or "read_event" in vars(owner):
-            return "plain_events" in vars(owner) and owner is not base
+            return "plain_events" in vars(owner) and owner is not Dialect
     return False
 
 

@@ -157,8 +157,11 @@ def test_a_dataset_is_the_same_however_it_was_packed(tmp_path):
 
 
 def test_rows_in_any_container_are_known_by_their_content():
+    def rows(first):
+        return deque({"text": str(n), "image": object()} for n in range(first, first + 30))
+
     baseline, same, changed = (
-        virtual_run(Steady(), lp.Dataset(deque(map(str, range(first, first + 30)))), lp.Concurrency(1))
+        virtual_run(Steady(), lp.Dataset(rows(first), column="text"), lp.Concurrency(1))
         for first in (0, 0, 1000)
     )
     assert [decision(baseline, other, "ttft.p50") for other in (same, changed)] == ["passed", "unusable"]

@@ -180,3 +180,18 @@ def test_a_search_lets_a_batching_server_settle_before_it_judges():
     found = virtual_search(OtherServer(engine), workload, ["tpot.p50 <= 100ms"], **options)
     assert steady_tpot(engine, 12.5, 100, 64) > 0.1
     assert [trial.verdict for trial in found.trials] == ["unknown", "missed"]
+
+
+def test_a_long_warm_up_settles_a_batching_server():
+    load, workload = lp.Rate(11, arrivals="constant"), Numbered(prompt_tokens=100, output_tokens=64)
+    result = virtual_run(OtherServer(Engine(noise=0)), workload, load, duration=10, warmup=300)
+    assert codes(result) == {"too_few_samples"}
+
+
+def test_a_search_of_short_trials_finds_the_highest_rate_that_they_can_judge():
+    engine, workload = Engine(noise=0), Numbered(prompt_tokens=100, output_tokens=64)
+    options = {"arrivals": "constant", "start": 3, "duration": 12, "precision": 0.2}
+    found = virtual_search(OtherServer(engine), workload, ["tpot.p50 <= 100ms"], **options)
+    assert found.stopped_by == "unknown"
+    assert found.capacity > 8
+    assert steady_tpot(engine, found.capacity, 100, 64) <= 0.1

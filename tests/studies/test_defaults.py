@@ -70,6 +70,18 @@ def test_a_rate_lasts_until_long_replies_have_filled_the_server(plan):
     assert cell.result.summary.concurrency == pytest.approx(40, rel=0.03)
 
 
+@pytest.mark.parametrize(("outputs", "seconds"), [({"30000": 1}, 120), ({"100": 99, "10100": 1}, 30)])
+def test_long_limits_lengthen_a_rate_only_so_far(outputs, seconds):
+    parts = {n: lp.Dataset(["hi"], output_tokens=int(n)) for n in outputs}
+    plan = {
+        "workloads": {"mix": lp.Mix(parts, weights=outputs)},
+        "prompt_tokens": None,
+        "output_tokens": None,
+    }
+    (cell,) = sweep(Hearing(), loads=[lp.Rate(0.5, arrivals="constant")], **plan)
+    assert len(cell.result.records) == pytest.approx(seconds / 2, abs=1)
+
+
 def test_a_cell_of_conversations_lasts_until_they_overlap_as_usual():
     plan = {"workloads": {"chat": Talks(turns=3, think_time=4)}, "prompt_tokens": None, "output_tokens": None}
     (cell,) = sweep(Hearing(), loads=[lp.Rate(2, arrivals="constant")], **plan)

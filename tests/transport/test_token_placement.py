@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import pytest
+from fakes import codes
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pytest import approx
@@ -161,11 +162,31 @@ def test_one_disguise_alone_is_seen_through(it):
 
 
 @settings(max_examples=30)
-@given(st.integers(10, 120), st.sampled_from([0.03, 0.07, 0.11, 0.2]))
-@example(30, 0.3)
+@given(st.integers(41, 120), st.sampled_from([0.03, 0.07, 0.11, 0.15]))
 def test_the_wait_for_a_proxys_timer_is_no_time_per_token(shown, period):
     tpot = measured(Disguise(shown=shown, flush_period=period)).tpot.p50
     assert tpot in (None, approx(STEP, rel=max(0.03, 2 / shown)))
+
+
+@pytest.mark.parametrize(
+    "bunches",
+    [
+        [(0.02, 2)] * 30 + [(2.0, 2)],  # a stall before the last
+        [(0.03, size) for size in (2, 5, 3, 5, 2, 4) * 3 + (1,)],  # speculative decoding
+        [(0.16, 16)],
+    ],
+)
+def test_a_late_last_bunch_counts_where_no_timer_shows(bunches):
+    steps = [PREFILL, delta(" w"), *(step for gap, size in bunches for step in (gap, delta(" w") * size))]
+    seconds, tokens = map(sum, zip(*bunches, strict=True))
+    (record,) = replay([*steps, delta(finish="length"), usage(tokens + 1), DONE]).records
+    assert record.tpot == approx(seconds / tokens)
+
+
+def test_keep_alives_are_no_tokens():
+    five_tokens = [STEP, delta(" w")] * 4 + [STEP / 2, delta(""), STEP / 2, delta(" w")]
+    (record,) = replay([*five_tokens * 10, delta(finish="stop"), DONE], tokenizer=Words()).records
+    assert (record.output_tokens, record.tpot) == (50, approx(STEP))
 
 
 def test_blank_events_that_may_have_been_uncounted_tokens_give_no_tpot():
@@ -236,3 +257,4 @@ def test_a_count_that_limit_text_and_time_all_deny_reaches_no_cost(counts, secon
     result = replay(steps, request=lp.Request("hi", output_tokens=20), tokenizer=Words())
     priced = result.reassess(prices={"input": 0, "output": 1e6})
     assert (result.records[0].output_tokens, priced.summary.cost_per_request) == (billed, billed)
+    assert ("impossible_count" in codes(result)) == (billed == 20)

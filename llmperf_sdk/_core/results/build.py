@@ -19,6 +19,7 @@ from llmperf_sdk._core.results.notes import LIMITS, MAX_NOTE_CHARS, MAX_NOTES, a
 from llmperf_sdk._core.results.output import (
     OutputCounts,
     count_output,
+    has_impossible_count,
     server_output_tokens,
     text_counter,
     within,
@@ -136,6 +137,8 @@ class RecordBuilder:
         )
 
     def _output(self, request: Request, log: ReplyLog, *, ok: bool, has_images: bool) -> OutputCounts:
+        if has_impossible_count(log, request.output_tokens):
+            self._report(_impossible_count(log, request))
         other_vocabulary = not has_images and _counted_otherwise(request, log)
         counts = count_output(
             log, self._count_or_none, ok=ok, limit=request.output_tokens, other_vocabulary=other_vocabulary
@@ -252,6 +255,15 @@ class RecordBuilder:
 
     def _clean(self, text: str) -> str:
         return self._mask.data(fix_surrogates(text))
+
+
+def _impossible_count(log: ReplyLog, request: Request) -> Finding:
+    return Finding(
+        "impossible_count",
+        f"The server counted {log.usage['output_tokens']:,} output tokens for a limit of "
+        f"{request.output_tokens}, which text and time have no room for. Such counts were left out.",
+        "Check what the service bills. To be safe, max_cost still goes by its counts.",
+    )
 
 
 def _no_output(log: ReplyLog) -> OutputCounts:

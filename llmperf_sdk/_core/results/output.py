@@ -10,7 +10,6 @@ from llmperf_sdk._core.results.pace import paced
 from llmperf_sdk._core.results.placement import (
     CountText,
     Placement,
-    blanks_inside,
     count_all,
     place_server_tokens,
     place_text_tokens,
@@ -47,7 +46,8 @@ def count_output(
     if tokens is None or not log.chunk_times:
         placement = Placement([], False)
     elif by_server is None:
-        placement = place_text_tokens(log, tokens, count)
+        placement = place_text_tokens(log, tokens, count, limit=limit)
+        tokens = sum(placement.chunk_tokens)
     else:
         placement = place_server_tokens(log, tokens, count, other_vocabulary=other_vocabulary)
     reasoning_tokens = within(log.usage.get("reasoning_tokens"), tokens)
@@ -70,23 +70,15 @@ def within(part: int | None, whole: int | None) -> int | None:
 
 
 def server_output_tokens(log: ReplyLog, limit: int | None) -> int | None:
-    """Return the server's count of the output, if it gave one that can be true."""
+    """Return the server's count of the output, if it can be true. A zero beside output is a placeholder."""
     tokens = log.usage.get("output_tokens")
-    if tokens is None or (tokens == 0 and log.chunk_times):  # a zero beside real output is a placeholder
-        return limit if limit and _sent_an_event_for_each(log, limit) else None
-    return None if limit and _is_impossible(log, tokens, limit) else tokens
+    return None if (tokens == 0 and log.chunk_times) or has_impossible_count(log, limit) else tokens
 
 
-def _sent_an_event_for_each(log: ReplyLog, limit: int) -> bool:
-    """Tell whether a reply ended at its limit after just so many events, of which some had no text."""
-    if log.finish_reason != "length" or not (inside := blanks_inside(log)):
-        return False
-    return inside <= limit - len(log.chunk_times) <= sum(log.blanks_after.values())
-
-
-def _is_impossible(log: ReplyLog, tokens: int, limit: int) -> bool:
-    """Tell whether the limit, the text and the time all leave no room for so many tokens."""
-    if tokens <= limit + BLOCK_TOKENS + log.usage.get("reasoning_tokens", 0):
+def has_impossible_count(log: ReplyLog, limit: int | None) -> bool:
+    """Tell whether the limit, the text and the time all leave no room for the server's count."""
+    tokens = log.usage.get("output_tokens", 0)
+    if limit is None or tokens <= limit + BLOCK_TOKENS + log.usage.get("reasoning_tokens", 0):
         return False
     unshown = tokens - _MOST_TOKENS_A_CHAR * sum(log.chunk_chars)
     return unshown > _MOST_TOKENS_A_SECOND * ((log.ended or log.began) - log.began)

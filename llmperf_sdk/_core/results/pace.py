@@ -1,6 +1,8 @@
 """Finds a reply's time per token, from the arrivals that no buffer held back."""
 
 from collections.abc import Sequence
+from itertools import pairwise
+from statistics import fmean, median
 
 from llmperf_sdk._core.reply_log import ReplyLog
 
@@ -13,6 +15,7 @@ _CATCH_UP_GAP_SECONDS, _CATCH_UP_FACTOR, _FEWEST_AFTER_CATCHING_UP = 0.0025, 3, 
 _JITTER = 0.1
 TOLERANCE = 0.03
 """The share by which the evidence may leave a time per token open."""
+_UNLIKE_BUNCHES = 0.25
 _SAMPLE_CHUNKS = 8  # enough to tell whether chunks come in bunches
 
 
@@ -41,29 +44,29 @@ def arrival_end(log: ReplyLog, chunk: int) -> int:
 def _time_per_token(log: ReplyLog, chunk_tokens: Sequence[int], since: int) -> float | None:
     """Return the span from this chunk's arrival to the last timely one, over the tokens made inside it."""
     first = arrival_end(log, since)
-    end = _timely_end(log, chunk_tokens, first)
+    late = _held_for_timer(log, first)
+    if late and late - first < 1 / TOLERANCE:  # each flush may have just missed a chunk
+        return None
+    end = late or len(chunk_tokens)
     later = sum(chunk_tokens[first:end])
     return (log.chunk_times[end - 1] - log.chunk_times[since]) / later if later else None
 
 
-def _timely_end(log: ReplyLog, chunk_tokens: Sequence[int], first: int) -> int:
-    """Return the chunk count, less a last arrival that may have waited for a buffer's timer.
+def _held_for_timer(log: ReplyLog, first: int) -> int | None:
+    """Return the last arrival's first chunk, if the reply had ended well before a proxy's timer passed it on.
 
-    A timer passes on all that was made in its period, and the reply may have ended early in the last one.
-    Where too little is left to go by, ``first`` is returned.
+    A timer sends like bunches at an even beat. Then a smaller last one on the same beat has waited.
     """
     times, together = log.chunk_times, together_within(log)
     sample = range(first + 1, min(len(times), first + _SAMPLE_CHUNKS))
     if 2 * sum(times[n] - times[n - 1] <= together for n in sample) <= len(sample):
-        return len(times)
-    last = next(n for n in reversed(range(first, len(times))) if times[n] - times[n - 1] > together)
-    if not (earlier := sum(chunk_tokens[first:last])):
-        return first
-    pace = (times[last - 1] - times[first - 1]) / earlier
-    if times[last] - times[last - 1] <= pace * (sum(chunk_tokens[last:]) + 1):
-        return len(times)
-    # Each flush may have just missed a chunk, so the span needs many.
-    return last if last - first >= 1 / TOLERANCE else first
+        return None
+    starts = [n for n in range(first, len(times)) if times[n] - times[n - 1] > together]
+    *sizes, last_size = (end - start for start, end in pairwise([*starts, len(times)]))
+    *gaps, last_gap = (times[n] - times[n - 1] for n in starts)
+    if not sizes or last_size + 1 >= fmean(sizes) or abs(last_gap / median(gaps) - 1) > _JITTER:
+        return None
+    return starts[-1] if max(sizes) - min(sizes) <= max(1, _UNLIKE_BUNCHES * max(sizes)) else None
 
 
 def _was_flushed(log: ReplyLog, chunk_tokens: Sequence[int]) -> bool:

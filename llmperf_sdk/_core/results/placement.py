@@ -19,7 +19,7 @@ CountText = Callable[[str], int | None]
 # Servers count the token with which a model ends its reply, although it shows nothing.
 _REASONS_WITH_END_TOKEN = ("stop", "tool_calls")
 _MOST_BETWEEN_VOCABULARIES = 1.5
-_JITTER = 0.1
+_JITTER, _LONGER = 0.1, 1.5
 _MOST_CHARS_A_TOKEN = 10  # on average over a reply
 
 
@@ -36,17 +36,27 @@ class _Gap(NamedTuple):
     tokens: int
 
 
-def place_text_tokens(log: ReplyLog, total: int, count: CountText) -> Placement:
-    """Place tokens that were counted from the text. Blank events beyond those may have been tokens too."""
-    blanks = blanks_inside(log)
-    unexplained = min(blanks, len(log.chunk_times) + blanks - total)
-    is_sure = unexplained <= TOLERANCE * total
-    return Placement(_split_shown(log, total, _tokens_in_first_arrival(log, count)), is_sure)
+def place_text_tokens(
+    log: ReplyLog, in_text: int, count: CountText, *, limit: int | None = None
+) -> Placement:
+    """Place tokens that were counted from the text, and any blank events that the limit shows were tokens."""
+    blanks = _blanks_that_took_time(log)
+    ended_at = limit if log.finish_reason == "length" else None
+    if blanks and ended_at == in_text + blanks:
+        return place_server_tokens(log, in_text + blanks, count)
+    unexplained = 0 if ended_at == in_text else min(blanks, len(log.chunk_times) + blanks - in_text)
+    shown = _split_shown(log, in_text, _tokens_in_first_arrival(log, count))
+    return Placement(shown, unexplained <= TOLERANCE * in_text)
 
 
-def blanks_inside(log: ReplyLog) -> int:
-    """Return how many events with no text came between the first output and the last."""
-    return sum(blanks for chunk, blanks in log.blanks_after.items() if 0 < chunk < len(log.chunk_times))
+def _blanks_that_took_time(log: ReplyLog) -> int:
+    """Return the blank events between outputs that may have been tokens. A keep-alive lengthens no gap."""
+    times = log.chunk_times
+    if not (blanks := {chunk: n for chunk, n in log.blanks_after.items() if 0 < chunk < len(times)}):
+        return 0
+    plain = [times[n] - times[n - 1] for n in range(1, len(times)) if n not in blanks]
+    usual = median(plain) if plain else 0.0
+    return sum(n for chunk, n in blanks.items() if times[chunk] - times[chunk - 1] >= _LONGER * usual)
 
 
 def place_server_tokens(

@@ -8,6 +8,8 @@ from llmperf_sdk._core.results.arrays import np
 from llmperf_sdk._core.results.columns import Columns, not_nan
 
 MOST_SLOWDOWN = 10
+FEWEST_SETTLINGS = 1.8
+"""A rate must last this many times as long. In a shorter run, the median latency is over a tenth too low."""
 _CLOSING_SHARE = 0.1  # of a latency
 _FEWEST_GAPS = 4
 

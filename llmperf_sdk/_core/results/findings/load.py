@@ -1,11 +1,13 @@
 """Findings about whether the load was the one that was asked for."""
 
+import math
+
 from llmperf_sdk._core.protocols import Finding
 from llmperf_sdk._core.results.arrays import FloatArray, np
 from llmperf_sdk._core.results.columns import Columns, fill_nan, not_nan
 from llmperf_sdk._core.results.findings.evidence import Evidence
 from llmperf_sdk._core.results.sessions import session_spans
-from llmperf_sdk._core.results.settling import MOST_SLOWDOWN, seconds_to_settle
+from llmperf_sdk._core.results.settling import FEWEST_SETTLINGS, MOST_SLOWDOWN, seconds_to_settle
 from llmperf_sdk._core.results.steady_state import FEWEST_LATENCIES
 from llmperf_sdk._core.results.window import Window
 
@@ -111,16 +113,17 @@ def short_window(run: Evidence) -> Finding | None:
 def _still_filling(ok: Columns, window: Window) -> Finding | None:
     if window.rate_began_at is None or not ok:  # it is no rate that the server kept up with
         return None
-    if window.length >= FEWEST_LATENCIES * MOST_SLOWDOWN * np.median(ok.ended_at - ok.sent_at):
+    seconds = window.end - window.rate_began_at  # warm-up fills the server too
+    if seconds >= FEWEST_SETTLINGS * MOST_SLOWDOWN * np.median(ok.ended_at - ok.sent_at):
         return None  # which spares a long run a pass over its chunks
-    needed = FEWEST_LATENCIES * seconds_to_settle(ok)
-    if window.length >= needed:
+    needed = FEWEST_SETTLINGS * seconds_to_settle(ok)
+    if seconds >= needed:
         return None
     return Finding(
         "short_window",
-        f"Sending lasted {window.length:.3g} s. The server slows down as it fills, and had not settled by "
+        f"Sending lasted {seconds:.1f} s. The server slows down as it fills, and had not settled by "
         "then: at this rate it ends up slower.",
-        f"Run for {2 * needed:.3g} s or more, or lower the rate.",
+        f"Run for {math.ceil(2 * needed)} s or more, or lower the rate.",
     )
 
 

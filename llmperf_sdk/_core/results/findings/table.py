@@ -193,7 +193,7 @@ FINDINGS: dict[str, FindingKind] = {
     ),
     "short_window": FindingKind(
         "plan",
-        "sending lasted less than 1.5 median latencies; under a rate, 1.5 conversations, or 1.5 latencies "
+        "sending lasted less than 1.5 median latencies; under a rate, 1.5 conversations, or 1.8 latencies "
         "times the slowdown from batching",
         _RATES,
         load.short_window,
@@ -222,6 +222,9 @@ FINDINGS: dict[str, FindingKind] = {
     ),
     "prompts_unproved": FindingKind(
         "plan", "a composed prompt failed its check, so earlier ones may be inexact"
+    ),
+    "impossible_count": FindingKind(
+        "server", "a count of output tokens could not be true, and the tokenizer's took its place"
     ),
     "template_unknown": FindingKind(
         "plan", "the tokenizer has no chat template, so the bare text was counted"
