@@ -6,12 +6,15 @@ from typing import Any
 
 from llmperf_sdk._compare.metrics import LENGTHS, Side, goodput_limits
 from llmperf_sdk._core.protocols import Finding
+from llmperf_sdk._core.results.columns import Columns
+from llmperf_sdk._core.results.findings.replies import looks_cut
 from llmperf_sdk._core.results.privacy import without_prompts
 from llmperf_sdk._result import Result, data_of
 
 _LENGTH_TOLERANCE = 0.05
 _ERROR_RATE_TOLERANCE = 0.01
 # Models count one prompt differently, so only a larger shortfall shows that it was cut.
+_CUT_SHARE = 0.01
 _LESS_WORK = {"output": 0.03, "prompt": 0.2}
 _SIGNIFICANT_STANDARD_ERRORS = 2
 
@@ -142,20 +145,45 @@ def _errors(baseline: Side, candidate: Side) -> Iterator[Finding]:
 
 
 def _less_work(baseline: Side, candidate: Side) -> Iterator[Finding]:
+    same = _with_same_prompts(baseline.runs[0], candidate.runs[0])
     for part, tolerance in _LESS_WORK.items():
         old, new = (side.values(f"{part}_tokens") for side in (baseline, candidate))
         if not len(old) or not len(new):
             continue
         standard_error = math.sqrt(old.var() / len(old) + new.var() / len(new))
-        if old.mean() - new.mean() > max(
-            tolerance * old.mean(), _SIGNIFICANT_STANDARD_ERRORS * standard_error
-        ):
+        is_less = _is_surely_less(old.mean() - new.mean(), standard_error, tolerance * old.mean())
+        if is_less or (same and _is_less_in_pairs(part, *same)):
             yield Finding(
                 f"shorter_{part}s",
                 f"{candidate.name} did less work: its {part}s have {new.mean():.1f} tokens, "
                 f"against {old.mean():.1f}.",
                 "Force the output length, and check that the server does not cut prompts.",
             )
+
+
+def _is_surely_less(gap: float, standard_error: float, tolerance: float) -> bool:
+    return bool(gap > max(tolerance, _SIGNIFICANT_STANDARD_ERRORS * standard_error))
+
+
+def _with_same_prompts(first: Result, other: Result) -> tuple[Columns, Columns] | None:
+    """Return the requests that succeeded in both runs, if they sent the same prompts in one order."""
+    count = min(len(first.records), len(other.records))
+    for n in {0, count // 2, count - 1} if count > 1 else ():
+        old, new = ((run.records[n].prompt, run.records[n].messages) for run in (first, other))
+        if old != new or not any(old):
+            return None
+    before, after = (data_of(run).records.columns[:count] for run in (first, other))
+    both = before.has("status", "ok") & after.has("status", "ok")
+    return (before[both], after[both]) if both.sum() > 1 else None
+
+
+def _is_less_in_pairs(part: str, old: Columns, new: Columns) -> bool:
+    """Tell whether the same requests took less work. Pairs show it however much the requests differ."""
+    if part == "prompt":
+        return bool(looks_cut(new.prompt_tokens, old.prompt_tokens).mean() > _CUT_SHARE)
+    gaps = old.output_tokens - new.output_tokens
+    standard_error = gaps.std(ddof=1) / math.sqrt(len(gaps))
+    return _is_surely_less(gaps.mean(), standard_error, _LESS_WORK[part] * old.output_tokens.mean())
 
 
 def _lengths(baseline: Side, candidate: Side) -> Iterator[Finding]:

@@ -171,7 +171,7 @@ class ReplyLog:
             self._separate_thoughts()
         if not self.finished:
             self.fail("truncated", f"the reply was cut: it stopped after {len(self.chunk_times)} chunks")
-        elif not self._has_output and self.finish_reason not in (None, "length"):
+        elif not self._has_output and not self._may_have_hidden_output:
             self.fail("server", f"the reply stopped with no output (finish reason: {self.finish_reason})")
         return "failed" if self.failure else "ok"
 
@@ -180,6 +180,12 @@ class ReplyLog:
         """Whether more came than the end token, which a running count can make pass for output."""
         is_end_token = self.chunk_chars == [0] and not self.textless_chunks
         return bool(self.chunk_times) and not (is_end_token and self.usage.get("output_tokens") == 1)
+
+    @property
+    def _may_have_hidden_output(self) -> bool:
+        """Whether the reply may have spent its limit on tokens that never show."""
+        made_none = self.usage.get("output_tokens") == 0
+        return self.finish_reason is None or (self.finish_reason == "length" and not made_none)
 
     def _separate_thoughts(self) -> None:
         if chars := thoughts_in(text := "".join(self.text)):

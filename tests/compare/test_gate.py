@@ -2,6 +2,7 @@ import gzip
 import json
 from collections import deque
 
+import anyio
 import pytest
 from command_line import llmperf
 from fakes import Calls, Numbered, Queue, Steady, virtual_run
@@ -122,6 +123,26 @@ def test_a_candidate_that_did_less_work_does_not_pass():
         "passed",
         "unusable",
     )
+
+
+@pytest.mark.parametrize(
+    ("context", "share", "expected"), [(1000, 1, "passed"), (512, 1, "unusable"), (1000, 0.85, "unusable")]
+)
+def test_the_same_prompts_show_less_work_however_much_they_differ(context, share, expected):
+    def measured(context, share):
+        async def generate(request, reply):
+            number = int(request.prompt)
+            await anyio.sleep(0.1)
+            reply.text(" w")
+            lengths = {
+                "prompt_tokens": min(20 * number + 1, context),
+                "output_tokens": round(share * 1.12**number),
+            }
+            reply.finish("stop", **lengths)
+
+        return virtual_run(Calls(generate), Numbered(40), lp.Concurrency(1))
+
+    assert decision(measured(1000, 1), measured(context, share), "latency.p50") == expected
 
 
 def test_an_error_rate_over_a_point_higher_does_not_pass():

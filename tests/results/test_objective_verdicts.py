@@ -158,3 +158,59 @@ def test_exit_codes_follow_the_verdict(simulated, command, objective, code):
         code,
         True,
     )
+
+
+@pytest.mark.parametrize(("loading", "met"), [(7, False), (9, None), (14, None)])
+def test_a_model_that_loads_for_most_of_a_run_gives_no_false_rate(loading, met):
+    ready = []
+
+    async def generate(request, reply):
+        ready.append(anyio.current_time() + loading)
+        await anyio.sleep_until(max(ready[0], anyio.current_time()) + 0.02)
+        reply.text("a")
+        reply.finish("length", output_tokens=1)
+
+    options = {"requests": 100, "warmup": 10, "objectives": ["requests_per_second >= 15"]}
+    result = virtual_run(Calls(generate), Numbered(), lp.Rate(10, arrivals="constant"), **options)
+    assert result.summary.objectives_met is met
+
+
+@pytest.mark.parametrize(("last_rate", "met"), [(18, True), (40, None)])
+def test_a_surge_at_a_traces_end_is_seen(last_rate, met):
+    times = [n / 10 for n in range(240)] + [24 + n / last_rate for n in range(60)]
+    trace = lp.Dataset([lp.Request(str(at), at=at) for at in times])
+    result = virtual_run(Queue(1, 0.05), trace, lp.Replay(), objectives=["latency.p90 <= 2"])
+    assert result.summary.objectives_met is met
+
+
+@pytest.mark.parametrize(("words", "met"), [(5, True), (500, None)])
+def test_repeats_of_long_rows_meet_nothing_although_nothing_counts_them(words, met):
+    rows = lp.Dataset([f"{n}{' word' * words}" for n in range(10)])
+    result = virtual_run(Queue(1, 0.05), rows, lp.Concurrency(1), requests=60, objectives=["ttft.p50 <= 1"])
+    assert result.summary.objectives_met is met
+
+
+@pytest.mark.parametrize(("gap", "met"), [(0.005, True), (0.1, None)])
+def test_slow_streams_that_were_cut_count_against_a_time_per_token(gap, met):
+    async def generate(request, reply):
+        is_cut = request.prompt.endswith("9")
+        for _ in range(6):
+            await anyio.sleep(gap if is_cut else 0.005)
+            reply.text(" w")
+        if not is_cut:
+            reply.finish("length", output_tokens=6)
+
+    objectives = ["tpot.p95 <= 20ms", "error_rate <= 20%"]
+    result = virtual_run(Calls(generate), Numbered(100), lp.Concurrency(1), objectives=objectives)
+    assert result.summary.objectives_met is met
+
+
+def test_empty_replies_meet_no_floor():
+    async def generate(request, reply):
+        await anyio.sleep(0.001)
+        reply.finish("length")
+
+    result = virtual_run(
+        Calls(generate), Numbered(50), lp.Concurrency(1), objectives=["requests_per_second >= 5"]
+    )
+    assert result.summary.objectives_met is None

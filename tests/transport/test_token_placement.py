@@ -258,3 +258,25 @@ def test_a_count_that_limit_text_and_time_all_deny_reaches_no_cost(counts, secon
     priced = result.reassess(prices={"input": 0, "output": 1e6})
     assert (result.records[0].output_tokens, priced.summary.cost_per_request) == (billed, billed)
     assert ("impossible_count" in codes(result)) == (billed == 20)
+
+
+def test_a_summary_that_came_during_hidden_reasoning_gives_no_tpot():
+    thought = sse({"choices": [{"index": 0, "delta": {"reasoning_content": " t"}}]})
+    steps = [*[3 * STEP, thought] * 30, *[STEP, delta(" w")] * 20, delta(finish="length"), usage(110), DONE]
+    assert replay(steps, tokenizer=Words()).records[0].tpot is None
+
+
+def test_a_reply_that_reached_its_limit_with_no_token_fails():
+    (record,) = replay([delta(finish="length"), usage(0), DONE]).records
+    assert (record.status, record.error_kind) == ("failed", "server")
+
+
+@pytest.mark.parametrize(
+    "counts", [{"prompt_tokens": 4_000_000_000}, {"prompt_tokens_details": {"cached_tokens": 60}}]
+)
+def test_an_impossible_count_of_the_prompt_reaches_no_cost(counts):
+    end = sse({"choices": [], "usage": {"completion_tokens": 1, **counts}})
+    result = replay(
+        [delta("a"), delta(finish="length"), end, DONE], request=lp.Request("hi", prompt_tokens=32)
+    )
+    assert result.reassess(prices={"input": 1e6, "cached": 0, "output": 0}).summary.cost_per_request == 32

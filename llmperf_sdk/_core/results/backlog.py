@@ -9,7 +9,7 @@ from llmperf_sdk._core.results.columns import Columns, fill_nan, not_nan
 _RISE = 1.15
 _FEWEST_IN_A_THIRD, _FEWEST_IN_A_SIXTH = 5, 10
 _BACKLOG_SHARE = 0.01  # seconds of further waiting for each second of the run
-_STEEP_SHARE = 0.1
+_STEEP_SHARE, _SURGE_SHARE = 0.1, 0.4
 _SHORT, _LONG = 0.1, 0.9
 
 
@@ -20,6 +20,18 @@ def rising_waits(ok: Columns) -> list[float] | None:
         return None
     thirds = _parts(timed, 3)
     return _one_queue(thirds) or _slowing_streams(thirds) or _one_of_several_queues(timed)
+
+
+def late_backlog(ok: Columns) -> list[float] | None:
+    """Return the waits of a trace's last requests, if a surge left a queue growing fast at its end."""
+    timed = ok[not_nan(ok.latency + ok.began_at)]
+    for share in (3, 10):
+        if len(last := timed[len(timed) - len(timed) // share :]) < 3 * _FEWEST_IN_A_SIXTH:
+            return None
+        thirds = _parts(last, 3)
+        if (waits := _one_queue(thirds)) and _slope(waits, _moments(thirds)) > _SURGE_SHARE:
+            return waits
+    return None
 
 
 def _one_queue(thirds: Sequence[Columns]) -> list[float] | None:

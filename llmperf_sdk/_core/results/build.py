@@ -14,7 +14,7 @@ from llmperf_sdk._core.mask import masked_values
 from llmperf_sdk._core.protocols import Finding, Task, Tokenizer
 from llmperf_sdk._core.reading import MAX_LINE_CHARS
 from llmperf_sdk._core.reply_log import ReplyLog, Token
-from llmperf_sdk._core.request import REQUEST_FIELDS, Request, count_images, prompt_json
+from llmperf_sdk._core.request import MAX_TOKENS, REQUEST_FIELDS, Request, count_images, prompt_json
 from llmperf_sdk._core.results.notes import LIMITS, MAX_NOTE_CHARS, MAX_NOTES, as_note
 from llmperf_sdk._core.results.output import (
     OutputCounts,
@@ -34,6 +34,7 @@ from llmperf_sdk._core.thinking import without_tags
 
 CountPrompt = Callable[[Request], int]
 _MAX_RECORD_BYTES = MAX_LINE_CHARS - 64  # leaving room for the rest of its line
+_MOST_ADDED_TOKENS = 2_000_000  # by a server, such as what its own tools fetched
 _NO_LAG = Row(index=0, status="ok").client_lag  # the very object, so that the file leaves it out
 _IMAGE_DATA = re.compile(r'(?<="url":"data:image/)([\w.+-]+);base64,([^"\\]*)(?=")')
 _COPIED_FIELDS = {name: about.recorded_as for name, about in REQUEST_FIELDS.items() if about.recorded_as}
@@ -138,7 +139,8 @@ class RecordBuilder:
 
     def _output(self, request: Request, log: ReplyLog, *, ok: bool, has_images: bool) -> OutputCounts:
         if has_impossible_count(log, request.output_tokens):
-            self._report(_impossible_count(log, request))
+            counted = f"{log.usage['output_tokens']:,} output tokens for a limit of {request.output_tokens}"
+            self._report(_impossible_count(f"{counted}, which text and time have no room for"))
         other_vocabulary = not has_images and _counted_otherwise(request, log)
         counts = count_output(
             log, self._count_or_none, ok=ok, limit=request.output_tokens, other_vocabulary=other_vocabulary
@@ -174,11 +176,12 @@ class RecordBuilder:
 
     def _prompt(self, request: Request, log: ReplyLog) -> dict[str, Any]:
         by_server = log.usage.get("prompt_tokens") or None  # a zero is a placeholder
-        fields: dict[str, Any] = {
-            "server_prompt_tokens": by_server,
-            "cached_tokens": within(log.usage.get("cached_tokens"), by_server),
-        }
+        if by_server and by_server > (request.prompt_tokens or MAX_TOKENS) + _MOST_ADDED_TOKENS:
+            self._report(_impossible_count(f"{by_server:,} tokens in a prompt, far more than were sent"))
+            by_server = None
+        fields: dict[str, Any] = {"server_prompt_tokens": by_server}
         fields["prompt_tokens"], fields["prompt_counted_by"] = self._prompt_length(request, by_server)
+        fields["cached_tokens"] = within(log.usage.get("cached_tokens"), fields["prompt_tokens"])
         if by_server and self._may_be_cut(request, by_server) and (whole := self._count(request)) is not None:
             fields["requested_prompt_tokens"] = whole if whole > by_server else None
         if isinstance(request.prompt, str):
@@ -257,11 +260,10 @@ class RecordBuilder:
         return self._mask.data(fix_surrogates(text))
 
 
-def _impossible_count(log: ReplyLog, request: Request) -> Finding:
+def _impossible_count(counted: str) -> Finding:
     return Finding(
         "impossible_count",
-        f"The server counted {log.usage['output_tokens']:,} output tokens for a limit of "
-        f"{request.output_tokens}, which text and time have no room for. Such counts were left out.",
+        f"The server counted {counted}. Such counts were left out.",
         "Check what the service bills. To be safe, max_cost still goes by its counts.",
     )
 

@@ -201,6 +201,9 @@ def _place_unshown(log: ReplyLog, tokens: list[int], unshown: int, is_sure: bool
         # Long gaps that do not match may be stalls. Only between single tokens would one more stand out.
         one_by_one = len(arrivals) > 1 and later <= (1 + TOLERANCE) * len(arrivals)
         is_sure = is_sure and one_by_one and room <= TOLERANCE * later
+        if is_sure and any(log.reasoning):  # a summary may have come while the rest was being thought
+            wait = log.chunk_times[0] - (log.sent or 0.0)
+            is_sure = unshown * min(gap.seconds for gap in arrivals) <= (1 + _JITTER) * wait
     tokens[0] += unshown
     return Placement(tokens, is_sure)
 

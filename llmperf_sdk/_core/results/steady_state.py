@@ -43,7 +43,8 @@ def find_window(
         stays = stay_times(records, steady, load, is_overloaded=is_overloaded)
         is_steady = _lasts_long_enough(steady, stays)
         if is_steady and "stages" not in load:
-            steady = evolve(steady, warm_at=_warm_at(steady, records, warmups))
+            steady = evolve(steady, warm_at=_warm_at(records, warmups))
+            is_steady = steady.warm_at < _latest_start(steady)
             began_at = steady.warm_at or float(np.nanmin(warmups.began_at, initial=steady.start))
             steady = _once_filled(
                 steady, began_at, stays, records, keeps_rate="rate" in load and not is_overloaded
@@ -86,7 +87,12 @@ def _draining_at(window: Window, streams: int, ok: Columns) -> float | None:
 
 
 def _filled(window: Window, moment: float) -> Window:
-    return evolve(window, filled_at=min(moment, window.end - window.length / 3))
+    return evolve(window, filled_at=min(moment, _latest_start(window)))
+
+
+def _latest_start(window: Window) -> float:
+    """Return the last moment from which enough of a window is left to measure."""
+    return window.end - window.length / 3
 
 
 def stay_times(
@@ -110,15 +116,13 @@ def stay_times(
     return np.concatenate([(ended - began)[is_early], lone])
 
 
-def _warm_at(window: Window, records: Columns, warmups: Columns) -> float:
+def _warm_at(records: Columns, warmups: Columns) -> float:
     """Return when a cold server answered its first warm-up request, or 0 if it was not cold."""
     if not (answered := warmups[not_nan(warmups.latency)]):
         return 0.0
     first = answered[np.argsort(answered.ended_at)[:1]]
     was_cold = first.latency[0] > 3 * np.nanmin(records.latency)
-    return (
-        float(first.ended_at[0]) if was_cold and first.ended_at[0] < (window.start + window.end) / 2 else 0.0
-    )
+    return float(first.ended_at[0]) if was_cold else 0.0
 
 
 def _once_filled(

@@ -193,7 +193,11 @@ def _may_be_slowest(records: Columns, objective: Objective, tolerates_failures: 
         others = others[~others.has("status", "dropped")]
     if not tolerates_failures:
         return others
-    failed_in_time = others.ended_at - others.began_at <= (objective.limit if with_waits else np.inf)
+    if objective.metric.partition(".")[0] in ("tpot", "chunk_gap"):
+        pace = (others.ended_at - others.sent_at - others.ttft) / np.maximum(others.chunks, 1)
+        failed_in_time = fill_nan(pace, 0) <= objective.limit
+    else:
+        failed_in_time = others.ended_at - others.began_at <= (objective.limit if with_waits else np.inf)
     return others[~(others.has("status", "failed") & ~others.has("error_kind", "timeout") & failed_in_time)]
 
 

@@ -7,11 +7,12 @@ from llmperf_sdk._core.protocols import Finding
 from llmperf_sdk._core.results.arrays import np
 from llmperf_sdk._core.results.columns import Columns, fill_nan, not_nan
 from llmperf_sdk._core.results.findings.evidence import Evidence
+from llmperf_sdk._core.results.record import RequestRecord
 
 _TOLERANCE = 0.05
 TEMPLATE_TOKENS = 100
 """The most tokens with which a chat template opens every prompt, where no tokenizer tells."""
-_BLOCK_CHARS = 32
+_BLOCK_CHARS, _CHARS_A_TOKEN = 32, 4
 _SAMPLE = 2000
 
 
@@ -64,7 +65,7 @@ def hits_are_from_repeats(run: Evidence) -> bool:
     cached, intended, template = _shares(run) or (0, 0, 0)
     seen, shared, whole = set[int](), 0, 0
     for record in islice(run.records, _SAMPLE):
-        text = record.prompt or json.dumps(record.messages or record.prompt_ids)
+        text = _text_of(record)
         keys, key = [], 0
         for start in range(0, len(text), _BLOCK_CHARS):
             keys.append(key := hash((key, text[start : start + _BLOCK_CHARS])))
@@ -73,6 +74,10 @@ def hits_are_from_repeats(run: Evidence) -> bool:
         seen.update(keys)
         whole += len(keys)
     return cached > max(intended, shared / max(whole, 1)) + template + 2 * _TOLERANCE
+
+
+def _text_of(record: RequestRecord) -> str:
+    return record.prompt or json.dumps(record.messages or record.prompt_ids)
 
 
 def repeated_prompts(run: Evidence) -> Finding | None:
@@ -89,5 +94,9 @@ def repeated_prompts(run: Evidence) -> Finding | None:
 def repeats_may_have_hit(run: Evidence) -> bool:
     """Tell whether many long prompts were repeated, on a server that does not say what it had cached."""
     ok = run.ok
-    doubtful = (ok.repeated_prompt == 1) & np.isnan(ok.cached_tokens) & (ok.prompt_tokens > TEMPLATE_TOKENS)
+    tokens = ok.prompt_tokens
+    if np.isnan(tokens).any():
+        chars = np.median([len(_text_of(record)) for record in islice(run.records, _SAMPLE)])
+        tokens = fill_nan(tokens, float(chars) / _CHARS_A_TOKEN)
+    doubtful = (ok.repeated_prompt == 1) & np.isnan(ok.cached_tokens) & (tokens > TEMPLATE_TOKENS)
     return bool(doubtful.sum() > _TOLERANCE * len(ok))

@@ -104,8 +104,8 @@ def short_window(run: Evidence) -> Finding | None:
     usual = "times a conversation's length" if has_sessions else "median latencies"
     return Finding(
         "short_window",
-        f"Sending lasted less than {FEWEST_LATENCIES} {usual}, so the load was never steady. Throughput "
-        "covers the whole run, its rise and drain included.",
+        f"Sending lasted less than {FEWEST_LATENCIES} {usual}, or too little of it came after a cold start. "
+        "So the load was never steady, and throughput covers the whole run, its rise and drain included.",
         "Send more requests, or run for longer.",
     )
 

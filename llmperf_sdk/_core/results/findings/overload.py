@@ -1,7 +1,7 @@
 """Findings about a load that the server did not keep up with."""
 
 from llmperf_sdk._core.protocols import Finding
-from llmperf_sdk._core.results.backlog import rising_waits
+from llmperf_sdk._core.results.backlog import late_backlog, rising_waits
 from llmperf_sdk._core.results.findings.evidence import Evidence
 
 
@@ -11,6 +11,8 @@ def queue_growing(run: Evidence) -> Finding | None:
         where, waits = f"stage {', '.join(map(str, stages))}", next(iter(stages.values()))
     elif load.keys() & {"rate", "speed"} and (rising := rising_waits(run.ok)):
         where, waits = "the run", rising
+    elif "speed" in load and (rising := late_backlog(run.ok)):
+        where, waits = "the trace's last part", rising
     else:
         return None
     return Finding(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from llmperf_sdk._core.protocols import Finding
-from llmperf_sdk._core.results.arrays import BoolArray, np
+from llmperf_sdk._core.results.arrays import BoolArray, FloatArray, np
 from llmperf_sdk._core.results.columns import Columns, fill_nan, not_nan
 from llmperf_sdk._core.results.findings.cache import TEMPLATE_TOKENS
 from llmperf_sdk._core.results.findings.evidence import Evidence
@@ -118,7 +118,11 @@ def prompts_were_cut(run: Evidence) -> bool:
 
 def was_prompt_cut(records: Columns) -> BoolArray:
     """Return where the server saw less of the prompt than another tokenizer or template would explain."""
-    seen, sent = records.server_prompt_tokens, records.requested_prompt_tokens
+    return looks_cut(records.server_prompt_tokens, records.requested_prompt_tokens)
+
+
+def looks_cut(seen: FloatArray, sent: FloatArray) -> BoolArray:
+    """Return the same for any two counts of the same prompts."""
     is_short = sent - seen > np.maximum(TEMPLATE_TOKENS, 0.03 * sent)
     # Another vocabulary would count each prompt differently, and a limit cuts all to one length.
     ends_at_limit = is_short & (seen == np.nanmax(seen, initial=0))

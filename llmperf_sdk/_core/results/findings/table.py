@@ -147,7 +147,10 @@ FINDINGS: dict[str, FindingKind] = {
         comparable=True,
     ),
     "no_output": FindingKind(
-        "server", "replies reached their limit with no output", _TIMES, replies.no_output
+        "server",
+        "replies reached their limit with no output",
+        _TIMES | {"requests_per_second", "goodput", "cost_per_request"},
+        replies.no_output,
     ),
     "unknown_counts": FindingKind(
         "plan", "neither the server nor a tokenizer counted the output", TOKEN_FIGURES, replies.unknown_counts
@@ -224,7 +227,7 @@ FINDINGS: dict[str, FindingKind] = {
         "plan", "a composed prompt failed its check, so earlier ones may be inexact"
     ),
     "impossible_count": FindingKind(
-        "server", "a count of output tokens could not be true, and the tokenizer's took its place"
+        "server", "a count of tokens could not be true, and the tokenizer's took its place"
     ),
     "template_unknown": FindingKind(
         "plan", "the tokenizer has no chat template, so the bare text was counted"
@@ -269,7 +272,7 @@ FINDINGS: dict[str, FindingKind] = {
         voids_times="beside others",
     ),
     "shorter_prompts": FindingKind(
-        "unlike", "its prompts are surely over 20% shorter, as the same workload", _PREFILL
+        "unlike", "its prompts are surely over 20% shorter, or some of the same prompts were cut", _PREFILL
     ),
     "lengths_differ": FindingKind("unlike", "their mean prompt or output lengths differ by over 5%"),
     "no_token_times": FindingKind(
