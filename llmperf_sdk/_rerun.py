@@ -88,8 +88,11 @@ def workload_of(
     """Return the run's workload with a new seed, or refuse if the settings do not hold all of it."""
     if settings.tool:
         raise ConfigError(f"a result of {settings.tool} does not say enough to be run again")
+    described = dict(settings.workload) | dict(changes or {})
+    if described.get("text") != settings.workload.get("text"):  # other text was asked for
+        described.pop("content", None)
     try:
-        return _workload(dict(settings.workload) | dict(changes or {}), tokenizer)
+        return _workload(described, tokenizer)
     except _DAMAGE as error:
         raise ConfigError(f"the result's workload cannot be rebuilt: {error}") from None
 
@@ -110,7 +113,8 @@ def _workload(described: dict[str, Any], tokenizer: Tokenizer | None) -> Workloa
     }
     workload: Workload = _KINDS[name](*source, tokenizer, **own)
     if content and describe(workload).get("content") != content:
-        raise ValueError(f"{source[0]} has changed since the run")
+        files = source or own["text"]
+        raise ValueError(f"{' or '.join(files)} has changed since the run")
     return _amended(workload, described)
 
 

@@ -48,11 +48,11 @@ def _changes(before: Mapping[str, Any], after: Mapping[str, Any], *, all_keys: b
 
 
 def _by_content(old: Any, new: Any) -> tuple[Any, Any]:
-    """Return two workloads' settings, with a dataset known by its content if both have that, else by path."""
+    """Return two workloads' settings, with files known by their content if both have that, else by path."""
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return old, new
-    left_out = "source" if "content" in old and "content" in new else "content"
-    pairs = {key: _by_content(old.get(key), new.get(key)) for key in old | new if key != left_out}
+    left_out = ("source", "text") if "content" in old and "content" in new else ("content",)
+    pairs = {key: _by_content(old.get(key), new.get(key)) for key in old | new if key not in left_out}
     return {key: pairs[key][0] for key in pairs if key in old}, {
         key: pairs[key][1] for key in pairs if key in new
     }

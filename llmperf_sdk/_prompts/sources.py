@@ -1,5 +1,6 @@
 """Where the words of a generated prompt come from."""
 
+import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from itertools import count
@@ -25,6 +26,8 @@ _LONG_RUN = re.compile(r"\S{48}(?=\S)")
 class Source(Protocol):
     name: str | list[str]
     files: tuple[Path, ...]
+    content: str | None
+    """A hash of the files' text, by which runs compare alike wherever the files lie."""
     checked: bool
     """Whether its pieces are known to be safe side by side."""
 
@@ -35,6 +38,7 @@ class Source(Protocol):
 class Prose:
     name: str | list[str] = "prose"
     files: tuple[Path, ...] = ()
+    content: str | None = None
     checked = True
 
     def pieces(self, lexicon: Lexicon, random: Random) -> Iterator[str]:
@@ -46,6 +50,7 @@ class Prose:
 class Vocabulary:
     name: str | list[str] = "random"
     files: tuple[Path, ...] = ()
+    content: str | None = None
     checked = True
 
     def pieces(self, lexicon: Lexicon, random: Random) -> Iterator[str]:
@@ -63,6 +68,7 @@ class Corpus:
         self.name: str | list[str] = [fspath(path) for path in paths]
         self.files = tuple(path.resolve() for path in paths)
         self._text = "".join(f" {_read(path, MAX_CORPUS_CHARS // len(paths))}" for path in paths)
+        self.content: str | None = hashlib.sha256(self._text.encode()).hexdigest()[:16]
         self._cleaned: tuple[Lexicon, str] | None = None
 
     def pieces(self, lexicon: Lexicon, random: Random) -> Iterator[str]:

@@ -111,6 +111,7 @@ class Synthetic:
     def describe(self) -> dict[str, object]:
         """Return the options that a result's settings keep."""
         optional = {
+            "content": self._source.content,
             "system": self._system,
             "prefix_tokens": self._prefix_tokens,
             "prefixes": self._prefixes if self._prefix_tokens else None,

@@ -9,7 +9,7 @@ from fakes import Calls, Numbered, Queue, Steady, virtual_run
 from made_up import ideal, made_up
 
 import llmperf_sdk as lp
-from llmperf_sdk.testing import assert_not_worse
+from llmperf_sdk.testing import SimulatedTokenizer, assert_not_worse
 
 
 @pytest.mark.parametrize(
@@ -167,6 +167,23 @@ def test_a_dataset_is_known_by_its_content(tmp_path):
         False,
         True,
     ]
+
+
+def test_the_text_of_generated_prompts_is_known_by_its_content(tmp_path):
+    class OneWord:
+        async def generate(self, request, reply):
+            await anyio.sleep(0.01)
+            reply.text(" word")
+            reply.finish("length", output_tokens=1)
+
+    def measured(name, text):
+        (tmp_path / name).write_text(text * 50)
+        workload = lp.Synthetic(SimulatedTokenizer(), prompt_tokens=16, output_tokens=1, text=tmp_path / name)
+        return virtual_run(OneWord(), workload, lp.Concurrency(1), requests=30)
+
+    baseline, moved = measured("a.txt", "one two three "), measured("b.txt", "one two three ")
+    changed = measured("a.txt", "four five six ")
+    assert [decision(baseline, other, "ttft.p50") for other in (moved, changed)] == ["passed", "unusable"]
 
 
 def test_a_dataset_is_the_same_however_it_was_packed(tmp_path):

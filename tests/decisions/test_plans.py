@@ -167,6 +167,19 @@ def test_a_changed_dataset_is_not_the_same_run(simulated, tmp_path):
         lp.rerun(first, backend)
 
 
+def test_a_changed_text_file_is_not_the_same_run(simulated, tmp_path):
+    backend, words = lp.get_backend("openai", url=simulated.url), tmp_path / "words.txt"
+    words.write_text("one two three")
+    workload = lp.Synthetic(SimulatedTokenizer(), prompt_tokens=32, output_tokens=1, text=words)
+    first = lp.run(backend, workload, lp.Concurrency(1), requests=1, out=tmp_path / "a.jsonl")
+    assert lp.rerun(first, backend).settings.workload == first.settings.workload
+    words.write_text("four five six")
+    with pytest.raises(lp.ConfigError, match=r"words\.txt has changed"):
+        lp.rerun(first, backend)
+    with_other_text = outcome("run", tmp_path / "a.jsonl", "--url", simulated.url, "--text", "prose")
+    assert with_other_text["settings"]["workload"]["text"] == "prose"
+
+
 def test_the_command_runs_a_result_only_against_a_named_url(simulated, tmp_path):
     path = tmp_path / "a.jsonl"
     with Server(stream(*chat("a"))) as old:
