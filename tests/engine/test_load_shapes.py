@@ -36,7 +36,7 @@ def test_each_stage_has_its_own_rate_and_summary(tmp_path):
         (1, 10, near(1), near(20)),
         (2, 20, near(0.5), near(80)),
     ]
-    assert result.summary.window == near(1.5)
+    assert result.summary.window == near(1.4)  # from the first arrival after the first reply
     assert lp.load_result(tmp_path / "a").summary_by("stage") == stages
     assert "2: rate 40" in str(result)
     assert "2: rate 40" in result._repr_html_()

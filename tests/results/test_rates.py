@@ -137,6 +137,15 @@ def test_a_stage_of_a_closed_loop_leaves_out_its_change_of_level():
     assert [stage.requests_per_second for stage in stages.values()] == approx([32, 4, 32], rel=0.01)
 
 
+@pytest.mark.parametrize("levels", [[20], [20, 20], [10, 50], [50, 10], [10, 20, 40]])
+@pytest.mark.parametrize("is_closed_loop", [False, True])
+def test_a_whole_run_in_stages_leaves_out_the_first_filling(levels, is_closed_loop):
+    loads = [lp.Concurrency(n) if is_closed_loop else lp.Rate(n, arrivals="constant") for n in levels]
+    backend = Steady(0.1, 0.1, 10)  # a request takes a second, so n streams finish n a second
+    result = virtual_run(backend, Numbered(output_tokens=10), lp.Stages([(load, 8) for load in loads]))
+    assert both_rates(result.summary) == approx((fmean(levels), 10 * fmean(levels)), rel=0.03)
+
+
 def test_few_requests_at_a_rate_lose_none_to_the_edges():
     result = virtual_run(Steady(), Numbered(), lp.Rate(1, arrivals="constant"), requests=5)
     assert result.summary.requests_per_second == approx(1)

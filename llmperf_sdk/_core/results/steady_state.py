@@ -42,7 +42,9 @@ def find_window(
         is_overloaded = bool(rising_waits(ok) or rising_waits(ok_warmups))
         stays = stay_times(records, steady, load, is_overloaded=is_overloaded)
         is_steady = _lasts_long_enough(steady, stays)
-        if is_steady and "stages" not in load:
+        if is_steady and "stages" in load:
+            steady = _once_first_stage_filled(steady, load["stages"], records)
+        elif is_steady:
             steady = evolve(steady, warm_at=_warm_at(records, warmups))
             is_steady = steady.warm_at < _latest_start(steady)
             began_at = steady.warm_at or float(np.nanmin(warmups.began_at, initial=steady.start))
@@ -134,6 +136,12 @@ def _once_filled(
     arrivals = records.sent_at[records.sent_at >= filled_at - ROUNDING]
     window = evolve(window, rate_began_at=began_at if keeps_rate else None)
     return _filled(window, float(arrivals.min()) if len(arrivals) else filled_at)
+
+
+def _once_first_stage_filled(run: Window, stages: Sequence[Mapping[str, Any]], records: Columns) -> Window:
+    """Let the rates of a whole run in stages count from when those of its first stage do."""
+    own = records[records.began_at < run.start + stages[0]["seconds"] - ROUNDING]
+    return evolve(run, filled_at=stage_window(run, stages, 1, own, run.end).filled_at)
 
 
 def stage_window(
